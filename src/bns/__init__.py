@@ -1,0 +1,1 @@
+"""Continual image classification with BNS."""

@@ -1,0 +1,56 @@
+"""Labelled images, decoded and resized for one network."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+HASH_DTYPE = np.dtype("S32")
+"""128 bits in hexadecimal. Raw bytes would not do: NumPy strips their trailing zeros."""
+
+Hashes = NDArray[np.bytes_]
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """What a network takes: the whole frame, squeezed to a square of 1 or 3 channels."""
+
+    channels: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    pixels: NDArray[np.uint8]
+    """(images, channels, size, size)"""
+    labels: NDArray[np.object_]
+    """Each image's class name, a `str`."""
+    hashes: Hashes
+    """Of each picture before resizing, so the same for every network and container."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Rows | NDArray[np.bool_] | slice) -> "Images":
+        return Images(self.pixels[rows], self.labels[rows], self.hashes[rows])
+
+    def targets(self, classes: Sequence[str]) -> NDArray[np.int64]:
+        """Each label's position in `classes`, or -1 where it has none."""
+        position = {name: index for index, name in enumerate(classes)}
+        return np.array([position.get(label, -1) for label in self.labels], dtype=np.int64)
+
+    def fingerprint(self) -> str:
+        """A hash of the pictures and their labels that ignores their order."""
+        pairs = sorted(zip(self.hashes.tolist(), self.labels.tolist(), strict=True))
+        return hashlib.sha256(repr(pairs).encode()).hexdigest()
+
+    @staticmethod
+    def join(*parts: "Images") -> "Images":
+        return Images(
+            np.concatenate([part.pixels for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.hashes for part in parts]),
+        )

@@ -1,0 +1,80 @@
+"""A plan: how to build one candidate network from the layers of earlier tasks."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from bns.core.route import Architecture, Head, Layer
+
+
+class Action(StrEnum):
+    NEW = "new"
+    FUSE = "fuse"
+    REUSE = "reuse"
+    ADAPT = "adapt"
+    SHARE = "share"
+    SHARE_ADAPT = "share+adapt"
+
+    @property
+    def trains_body(self) -> bool:
+        return self not in (Action.SHARE, Action.SHARE_ADAPT)
+
+    @property
+    def adds_adapter(self) -> bool:
+        return self in (Action.ADAPT, Action.SHARE_ADAPT)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the agent decided for one position."""
+
+    action: Action
+    sources: tuple[str, ...] = ()
+    """None for `new`, several for `fuse`, otherwise one."""
+    masked: bool = False
+
+    @property
+    def frozen(self) -> bool:
+        return self.action is Action.SHARE and not self.masked
+
+
+@dataclass(frozen=True)
+class Source:
+    """An earlier task, or a pretrained network (which has no head), to take layers from."""
+
+    name: str
+    layers: tuple[Layer, ...]
+    head: Head | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    choices: tuple[Choice, ...]
+    head_source: str | None = None
+    """The task whose head rows start this task's, for classes of the same name."""
+
+    @staticmethod
+    def uniform(choice: Choice, depth: int, head_source: str | None = None) -> "Plan":
+        return Plan((choice,) * depth, head_source)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        names = [name for choice in self.choices for name in choice.sources]
+        return tuple(dict.fromkeys(filter(None, [*names, self.head_source])))
+
+    @property
+    def frozen_prefix(self) -> int:
+        """How many layers, from the input on, training leaves alone."""
+        trained = (index for index, choice in enumerate(self.choices) if not choice.frozen)
+        return next(trained, len(self.choices))
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What all the plans for one task have in common."""
+
+    architecture: Architecture
+    classes: tuple[str, ...]
+    sources: tuple[Source, ...]
+
+    def source(self, name: str) -> Source:
+        return next(source for source in self.sources if source.name == name)

@@ -1,0 +1,106 @@
+"""What a model folder says about its tasks. These classes are the schema of its JSON files."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from bns.core.plan import Plan
+from bns.core.route import Architecture, Count, Digest, Layer, Route
+from bns.core.score import Score
+
+ModeName = Literal["default", "paper"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """What a task remembers of its data."""
+
+    ledger: Digest
+    """The hash, label and side of every image that it has seen."""
+    packs: tuple[Digest, ...]
+    """The pixels of its held-out images and of its training exemplars."""
+    signature: Digest
+    """The mean encoder features of its held-out images."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    number: Count
+    parent: Count | None
+    """The version that this one was made from."""
+    created: datetime
+    command: str
+    release: str
+    seed: int
+    images: Count
+    data_hash: str
+    plan: Plan
+    ancestors: tuple[str, ...]
+    """Every other task whose learning the route carries, directly or through others."""
+    held_out: Score
+    route: Route
+    memory: Memory | None
+    """None in a model exported for prediction only."""
+
+    def __post_init__(self) -> None:
+        if len(self.plan.choices) != len(self.route.layers):
+            raise ValueError("the plan and the route differ in depth")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Paper mode's knowledge repository: a task as it was before later trunks took it over."""
+
+    route: Route
+    held_out: Score
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    name: str
+    current: Count
+    versions: tuple[Version, ...]
+    private: bool = False
+    allowed_sources: tuple[str, ...] | None = None
+    """None allows every task that is not private."""
+    origin: Origin | None = None
+
+    def __post_init__(self) -> None:
+        if self.current not in (version.number for version in self.versions):
+            raise ValueError(f"the current version, {self.current}, is not listed")
+
+    @property
+    def version(self) -> Version:
+        return next(version for version in self.versions if version.number == self.current)
+
+    def files(self) -> Iterator[Digest]:
+        """Every array file that some version of the task needs."""
+        for version in self.versions:
+            yield from (weights.digest for weights in version.route.weights())
+            if memory := version.memory:
+                yield from (memory.ledger, memory.signature, *memory.packs)
+        if self.origin:
+            yield from (weights.digest for weights in self.origin.route.weights())
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    architecture: Architecture
+    layers: tuple[Layer, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What belongs to the whole model rather than to one task."""
+
+    mode: ModeName = "default"
+    policy: Digest | None = None
+    """The agent's weights. Prediction never needs them."""
+    pretrained: tuple[Pretrained, ...] = ()
+
+    def files(self) -> Iterator[Digest]:
+        if self.policy:
+            yield self.policy
+        for network in self.pretrained:
+            yield from (weights.digest for layer in network.layers for weights in layer.weights())

@@ -1,0 +1,73 @@
+"""A route: all that one task needs to predict, as references to immutable stored weights."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from bns.core.images import ImageFormat
+from bns.core.limits import MAX_CLASSES, MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
+
+Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+"""The SHA-256 of a stored file, which is also its name."""
+
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+Arrays = dict[str, NDArray[Any]]
+Lookup = Callable[[Digest], Arrays]
+"""Finds stored arrays by digest, so that networks and the search need know nothing of files."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Tasks can exchange layers when their architectures are equal."""
+
+    network: str
+    channels: Literal[1, 3]
+    size: Annotated[int, Meta(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
+
+    @property
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(self.channels, self.size)
+
+
+@dataclass(frozen=True)
+class Weights:
+    digest: Digest
+    parameters: Count
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One version of one position. Its parts are stored apart, so each can be shared."""
+
+    body: Weights
+    adapter: Weights | None = None
+    gate: Weights | None = None
+    claims: Weights | None = None
+    """Paper mode: the units and inputs that gates have claimed in this body."""
+
+    def weights(self) -> Iterator[Weights]:
+        return filter(None, (self.body, self.adapter, self.gate, self.claims))
+
+
+@dataclass(frozen=True)
+class Head:
+    weights: Weights
+    classes: Annotated[tuple[str, ...], Meta(min_length=2, max_length=MAX_CLASSES)]
+    temperature: Annotated[float, Meta(gt=0)] = 1.0
+    """Divides the logits, to calibrate the probabilities."""
+
+
+@dataclass(frozen=True)
+class Route:
+    architecture: Architecture
+    layers: tuple[Layer, ...]
+    head: Head
+
+    def weights(self) -> Iterator[Weights]:
+        for layer in self.layers:
+            yield from layer.weights()
+        yield self.head.weights
