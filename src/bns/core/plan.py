@@ -75,6 +75,13 @@ class Materials:
     architecture: Architecture
     classes: tuple[str, ...]
     sources: tuple[Source, ...]
+    pixel_mean: float
+    pixel_deviation: float
+    """A new first layer standardises its input with these; one that is taken keeps its own."""
 
     def source(self, name: str) -> Source:
         return next(source for source in self.sources if source.name == name)
+
+    def layers(self, choice: Choice, depth: int) -> tuple[Layer, ...]:
+        """The stored layers that a choice at this depth starts from."""
+        return tuple(self.source(name).layers[depth] for name in choice.sources)

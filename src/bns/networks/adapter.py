@@ -1,0 +1,42 @@
+"""Adaptation: a small parallel branch beside each convolution and dense layer of a stage."""
+
+from torch import Tensor, nn
+
+RANK = 16
+
+
+class Branch(nn.Sequential):
+    """Starts at zero, so that an adapted layer starts as the layer it came from."""
+
+    def __init__(self, site: nn.Conv2d | nn.Linear) -> None:
+        outputs, inputs = site.weight.shape[:2]
+        parts: list[nn.Conv2d | nn.Linear]
+        if isinstance(site, nn.Linear):
+            parts = [nn.Linear(inputs, RANK, bias=False), nn.Linear(RANK, outputs, bias=False)]
+        elif site.kernel_size == (1, 1):
+            down = nn.Conv2d(inputs, RANK, 1, site.stride[0], bias=False)
+            parts = [down, nn.Conv2d(RANK, outputs, 1, bias=False)]
+        else:
+            parts = [nn.Conv2d(inputs, outputs, 1, site.stride[0], bias=False)]
+        nn.init.zeros_(parts[-1].weight)
+        super().__init__(*parts)
+
+    def add_to(self, site: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        extra = self(inputs[0])
+        if isinstance(site, nn.Conv2d):
+            # An unpadded convolution shrinks the map and a 1x1 does not.
+            height, width = output.shape[-2:]
+            top, left = (extra.shape[-2] - height) // 2, (extra.shape[-1] - width) // 2
+            extra = extra[..., top : top + height, left : left + width]
+        return output + extra
+
+
+def attach_adapter(body: nn.Module) -> nn.ModuleList:
+    """Hooks leave the body's own weights under their names, so the two are stored apart."""
+    branches = nn.ModuleList()
+    for site in body.modules():
+        if isinstance(site, nn.Linear) or (isinstance(site, nn.Conv2d) and site.groups == 1):
+            branch = Branch(site)
+            site.register_forward_hook(branch.add_to)
+            branches.append(branch)
+    return branches

@@ -1,0 +1,139 @@
+"""Builds a network from a plan, to train it, or from a route, to predict with it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from bns.core.arrays import name_weights
+from bns.core.plan import Action, Choice, Materials, Plan
+from bns.core.route import Architecture, Arrays, Digest, Head, Layer, Lookup, Route, Weights
+from bns.networks.adapter import attach_adapter
+from bns.networks.blocks import Standardise
+from bns.networks.gate import Gate
+from bns.networks.network import Network, Position, is_trained
+from bns.networks.stages import empty_stages, make_stages, stage_shapes
+from bns.networks.state import arrays_of, assign
+
+
+def build_network(plan: Plan, materials: Materials, lookup: Lookup) -> Network:
+    """Only what the plan trains requires gradients. Random weights come from torch's generator."""
+    architecture = materials.architecture
+    any_new = any(choice.action is Action.NEW for choice in plan.choices)
+    bodies = make_stages(architecture) if any_new else empty_stages(architecture)
+    shapes = stage_shapes(architecture)
+    positions = []
+    for depth, (choice, body) in enumerate(zip(plan.choices, bodies, strict=True)):
+        layers = materials.layers(choice, depth)
+        if choice.action is Action.NEW:
+            position = Position(_fit_to_pixels(body, materials), None, None)
+        elif choice.action is Action.FUSE:
+            fused = _mean([lookup(layer.body.digest) for layer in layers])
+            position = Position(assign(body, fused), None, None)
+        else:
+            position = _load_position(body, layers[0], lookup)
+        _extend(position, choice, shapes[depth].width)
+        positions.append(position)
+    inherited = materials.source(plan.head_source).head if plan.head_source else None
+    return Network(positions, _start_head(shapes[-1].outputs, materials.classes, inherited, lookup))
+
+
+def load_trunk(
+    architecture: Architecture, layers: Sequence[Layer], lookup: Lookup
+) -> list[Position]:
+    pairs = zip(empty_stages(architecture), layers, strict=True)
+    return [_load_position(body, layer, lookup).requires_grad_(False) for body, layer in pairs]
+
+
+def load_network(route: Route, lookup: Lookup) -> Network:
+    """A frozen network whose logits are calibrated."""
+    stored = lookup(route.head.weights.digest)
+    calibrated = {name: array / route.head.temperature for name, array in stored.items()}
+    head = nn.Linear(stored["weight"].shape[-1], len(route.head.classes), device="meta")
+    trunk = load_trunk(route.architecture, route.layers, lookup)
+    return Network(trunk, assign(head, calibrated)).requires_grad_(False).eval()
+
+
+def capture_route(
+    network: Network, plan: Plan, materials: Materials
+) -> tuple[Route, dict[Digest, Arrays]]:
+    """A trained network's route, and the arrays in it that no source holds."""
+    fresh: dict[Digest, Arrays] = {}
+
+    def keep(module: nn.Module) -> Weights:
+        arrays = arrays_of(module)
+        weights = name_weights(arrays)
+        fresh[weights.digest] = arrays
+        return weights
+
+    def part(module: nn.Module | None, inherited: Weights | None) -> Weights | None:
+        return keep(module) if module is not None and is_trained(module) else inherited
+
+    layers = []
+    for depth, (choice, position) in enumerate(zip(plan.choices, network.positions, strict=True)):
+        if choice.action.trains_body:
+            start = Layer(keep(position.body))
+        else:
+            (start,) = materials.layers(choice, depth)
+        adapter, gate = part(position.adapter, start.adapter), part(position.gate, start.gate)
+        layers.append(Layer(start.body, adapter, gate))
+    head = Head(keep(network.head), materials.classes)
+    return Route(materials.architecture, tuple(layers), head), fresh
+
+
+def _load_position(body: nn.Module, layer: Layer, lookup: Lookup) -> Position:
+    """A layer comes whole, with its adapter and gate, so that it computes what it did before."""
+    assign(body, lookup(layer.body.digest))
+    adapter = gate = None
+    if layer.adapter:
+        with torch.device("meta"):
+            adapter = attach_adapter(body)
+        assign(adapter, lookup(layer.adapter.digest))
+    if layer.gate:
+        gate = Gate(torch.tensor(lookup(layer.gate.digest)["embedding"]))
+    return Position(body, adapter, gate)
+
+
+def _extend(position: Position, choice: Choice, width: int) -> None:
+    position.requires_grad_(choice.action.trains_body)
+    if choice.action.adds_adapter:
+        if position.adapter is None:
+            position.adapter = attach_adapter(position.body)
+        position.adapter.requires_grad_(True)
+    if choice.masked:
+        if position.gate is None:
+            # HAT's gates start half closed, which would only damage a layer that cannot retrain.
+            embedding = torch.randn(width)
+            position.gate = Gate(embedding if choice.action.trains_body else embedding.abs())
+        position.gate.requires_grad_(True)
+
+
+def _fit_to_pixels(body: nn.Module, materials: Materials) -> nn.Module:
+    for part in body.modules():
+        if isinstance(part, Standardise):
+            part.mean.fill_(materials.pixel_mean)
+            part.deviation.fill_(materials.pixel_deviation)
+    return body
+
+
+def _mean(states: Sequence[Arrays]) -> Arrays:
+    return {
+        name: np.mean([state[name] for state in states], axis=0).astype(array.dtype)
+        for name, array in states[0].items()
+    }
+
+
+def _start_head(
+    features: int, classes: Sequence[str], inherited: Head | None, lookup: Lookup
+) -> nn.Linear:
+    arrays = {
+        "weight": np.zeros((len(classes), features), np.float32),
+        "bias": np.zeros(len(classes), np.float32),
+    }
+    if inherited:
+        old_row = {name: row for row, name in enumerate(inherited.classes)}
+        rows = [row for row, name in enumerate(classes) if name in old_row]
+        for name, stored in lookup(inherited.weights.digest).items():
+            arrays[name][rows] = stored[[old_row[classes[row]] for row in rows]]
+    return assign(nn.Linear(features, len(classes), device="meta"), arrays)

@@ -1,0 +1,53 @@
+"""The module that a plan or a route stands for."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from torch import Tensor, nn
+
+from bns.networks.gate import Gate
+
+
+class Position(nn.Module):
+    """One stage, with the adapter (hooked into the body) and the gate that a task gave it."""
+
+    def __init__(self, body: nn.Module, adapter: nn.Module | None, gate: Gate | None) -> None:
+        super().__init__()
+        self.body = body
+        self.adapter = adapter
+        self.gate = gate
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.body(x)
+        return x if self.gate is None else self.gate(x)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode and is_trained(self))
+        if self.gate is not None:
+            self.gate.train(mode and is_trained(self.gate))
+        for part in self.body.modules():
+            # Running statistics belong to the body, and are frozen when it is.
+            if isinstance(part, nn.BatchNorm2d) and not is_trained(part):
+                part.eval()
+        return self
+
+
+class Network(nn.Module):
+    """Images (batch, channels, height, width) in [0, 1] to logits."""
+
+    def __init__(self, positions: Iterable[Position], head: nn.Linear) -> None:
+        super().__init__()
+        self.positions = list(positions)
+        self.trunk = nn.Sequential(*self.positions)
+        self.head = head
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.trunk(x).flatten(1))
+
+    def after(self, depth: int) -> "Network":
+        """The same modules without the first `depth`, to run on those layers' outputs."""
+        return Network(self.positions[depth:], self.head)
+
+
+def is_trained(module: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())

@@ -1,0 +1,54 @@
+"""Shuffled, augmented batches from tensors that stay on the device."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from bns.training.recipe import Recipe
+
+_AUGMENT_VALUES = 1 << 22
+"""Augmentation works on about this many values at once: in bulk, but in bounded memory."""
+
+
+def as_input(x: Tensor) -> Tensor:
+    """Pixels as floats in [0, 1]; the outputs of earlier layers as they are."""
+    if x.dtype != torch.uint8:
+        return x
+    return x.to(torch.float32, memory_format=torch.channels_last).div_(255)
+
+
+def augment(
+    pixels_NCHW: Tensor, recipe: Recipe, generator: torch.Generator | None = None
+) -> Tensor:
+    """Shifts each image, repeating its edge, and mirrors half of them if the recipe flips."""
+    if not recipe.augments:
+        return pixels_NCHW
+    count, channels, side, _ = pixels_NCHW.shape
+    moves_2N1 = torch.randint(-recipe.shift, recipe.shift + 1, (2, count, 1), generator=generator)
+    rows_NS, columns_NS = (torch.arange(side) + moves_2N1).clamp_(0, side - 1)
+    if recipe.flip:
+        mirrored_N1 = torch.rand(count, 1, generator=generator) < 0.5
+        columns_NS = torch.where(mirrored_N1, side - 1 - columns_NS, columns_NS)
+    shape, device = (count, channels, side, side), pixels_NCHW.device
+    moved = pixels_NCHW.gather(2, rows_NS.to(device)[:, None, :, None].expand(shape))
+    return moved.gather(3, columns_NS.to(device)[:, None, None, :].expand(shape))
+
+
+def batches(
+    inputs_of_epoch: Callable[[int], Tensor], targets_N: Tensor, recipe: Recipe
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Batches differ in size by one at most, so that none is too small to normalise."""
+    for epoch in range(recipe.epochs):
+        inputs = inputs_of_epoch(epoch)
+        order_N = torch.randperm(len(targets_N)).to(targets_N.device)
+        rows = order_N.tensor_split(recipe.steps_per_epoch(len(targets_N)))
+        group = max(1, _AUGMENT_VALUES // (recipe.batch * inputs[0].numel()))
+        for start in range(0, len(rows), group):
+            grouped = rows[start : start + group]
+            chosen = torch.cat(grouped)
+            bulk = inputs.index_select(0, chosen)
+            if bulk.dtype == torch.uint8:
+                bulk = as_input(augment(bulk, recipe))
+            sizes = [len(batch) for batch in grouped]
+            yield from zip(bulk.split(sizes), targets_N[chosen].split(sizes), strict=True)

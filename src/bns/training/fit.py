@@ -1,0 +1,58 @@
+"""The training loop. Methods differ only in the three functions that they pass to it."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from bns.training.hardware import keep_freed_memory, mixed_precision
+from bns.training.recipe import Recipe
+
+
+def fit(
+    module: nn.Module,
+    batches: Iterable[tuple[Tensor, Tensor]],
+    recipe: Recipe,
+    steps: int,
+    *,
+    loss: Callable[[Tensor, Tensor], Tensor],
+    adjust_gradients: Callable[[int], None] = lambda step: None,
+    after_step: Callable[[int], None] = lambda step: None,
+) -> None:
+    """Trains the parameters that require gradients; `loss` takes a batch's inputs and targets."""
+    keep_freed_memory()
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    device = parameters[0].device
+    optimiser = _optimiser(parameters, recipe)
+    module.train()
+    for step, (inputs, targets) in enumerate(batches):
+        optimiser.param_groups[0]["lr"] = recipe.rate_at(step, steps)
+        with mixed_precision(device):
+            value = loss(inputs, targets)
+        value.backward()
+        adjust_gradients(step)
+        _clip(parameters, recipe.max_gradient_norm)
+        optimiser.step()
+        optimiser.zero_grad()
+        after_step(step)
+    module.eval()
+
+
+def _optimiser(parameters: Sequence[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
+    if recipe.optimiser == "adam":
+        return torch.optim.Adam(parameters, recipe.rate, fused=True)
+    nesterov = recipe.momentum > 0
+    return torch.optim.SGD(parameters, recipe.rate, recipe.momentum, nesterov=nesterov, fused=True)
+
+
+def _clip(parameters: Sequence[Tensor], limit: float) -> None:
+    if not parameters[0].is_cpu:
+        nn.utils.clip_grad_norm_(parameters, limit)
+        return
+    # On a CPU a dot product is several times faster than a norm, and looking at the result
+    # costs no wait, so the usual step, which needs no clipping, skips a pass over memory.
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    flat = [gradient.as_strided((gradient.numel(),), (1,)) for gradient in gradients]
+    norm = sum(float(values.dot(values)) for values in flat) ** 0.5
+    if norm > limit:
+        torch._foreach_mul_(gradients, limit / norm)

@@ -1,0 +1,38 @@
+"""How to train, as plain data."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+_WARM_UP = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    epochs: int
+    batch: int
+    rate: float
+    """The peak of a triangular schedule."""
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    momentum: float = 0.9
+    max_gradient_norm: float = 5.0
+    label_smoothing: float = 0.0
+    anchor: float = 0.001
+    """eta in Eq. 7."""
+    shift: int = 0
+    """The furthest that augmentation moves an image, in pixels."""
+    flip: bool = False
+
+    @property
+    def augments(self) -> bool:
+        return self.flip or self.shift > 0
+
+    def steps_per_epoch(self, images: int) -> int:
+        return math.ceil(images / self.batch)
+
+    def steps(self, images: int) -> int:
+        return self.epochs * self.steps_per_epoch(images)
+
+    def rate_at(self, step: int, steps: int) -> float:
+        done = (step + 0.5) / steps
+        return self.rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
