@@ -1,0 +1,57 @@
+"""Deletes the files that nothing needs."""
+
+from bns.core.errors import ModelError
+from bns.core.route import Digest
+from bns.store.folder import Folder
+from bns.store.journal import Journal
+from bns.store.layout import ARRAYS, JOURNAL, RECORDS, TEMPORARIES
+from bns.store.locks import outwait_readers
+from bns.store.manifest import read_manifest
+from bns.store.snapshot import Snapshot
+
+
+def needed_arrays(snapshot: Snapshot) -> tuple[set[Digest], list[str]]:
+    """The arrays known to be needed, and the tasks whose needs cannot be read."""
+    needed, unreadable = set(snapshot.settings.files()), []
+    for name in snapshot.names:
+        try:
+            needed.update(snapshot.task(name).files())
+        except ModelError:
+            unreadable.append(name)
+    return needed, unreadable
+
+
+def collect(folder: Folder, *, patience: float = 0, keep_journal: bool = True) -> str | None:
+    """For the writer alone. Returns None if all is gone, or else says why some files stay."""
+    try:
+        _collect(folder, patience, keep_journal)
+    except ModelError as obstacle:
+        return str(obstacle)
+    return None
+
+
+def _collect(folder: Folder, patience: float, keep_journal: bool) -> None:
+    # Only the disk knows whether an interrupted commit got as far as the swap.
+    manifest = read_manifest(folder)
+    journal = Journal(folder, manifest).files() if keep_journal else set()
+    folder.delete(folder.files(TEMPORARIES, JOURNAL) - journal)
+
+    needed, unreadable = needed_arrays(Snapshot(folder, manifest))
+    records = folder.files(RECORDS) - set(map(RECORDS.file, manifest.tasks.values()))
+    arrays = folder.files(ARRAYS) - set(map(ARRAYS.file, needed))
+    if not records and not arrays:
+        return
+    if not outwait_readers(folder, patience):
+        raise ModelError(
+            f"Another program is reading {folder.path}, so files that the model no longer needs "
+            "are still on disk. The next change to the model deletes them."
+        )
+    # Or a power cut could bring back the old manifest, without its files.
+    folder.sync()
+    folder.delete(records if unreadable else records | arrays)
+    folder.sync(RECORDS.directory, ARRAYS.directory, JOURNAL.directory)
+    if unreadable and arrays:
+        raise ModelError(
+            f"The record of task {unreadable[0]!r} is damaged, so weights and images that may be "
+            "its own are still on disk. Restore the record, or remove that task."
+        )

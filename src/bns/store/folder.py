@@ -1,0 +1,140 @@
+"""File operations that are atomic, durable, and confined to one folder."""
+
+import errno
+import hashlib
+import os
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from bns.core.errors import DamagedFileError, ModelError
+from bns.core.route import Digest
+from bns.store.layout import TEMPORARIES, Kind, max_bytes
+
+_REMEDIES: dict[int | None, str] = {
+    errno.ENOSPC: "Free some disk space",
+    errno.EDQUOT: "Free some of your disk quota",
+    errno.EACCES: "Check the permissions, or work on a copy of the folder",
+    errno.EPERM: "Check the permissions, or work on a copy of the folder",
+    errno.EROFS: "Copy the folder to a writable disk",
+}
+_REPLACE_RETRY_SECONDS = (0.01, 0.05, 0.25, 1.0)
+
+
+class Folder:
+    """Files are given relative to the root, as `layout` names them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        """As the user gave it, for messages."""
+        self.root = Path(os.path.realpath(path))
+
+    def damaged(self, file: PurePosixPath, problem: str) -> DamagedFileError:
+        return DamagedFileError(f"{self.path / file} {problem}. Restore it from a backup.")
+
+    @contextmanager
+    def explaining(self, verb: str) -> Iterator[None]:
+        """Turns the system's errors into ones with a cause and a remedy."""
+        try:
+            yield
+        except OSError as error:
+            remedy = _REMEDIES.get(error.errno, "Check the path and the disk")
+            cause = error.strerror or error
+            raise ModelError(f"Cannot {verb} {self.path}: {cause}. {remedy}.") from error
+
+    def locate(self, file: PurePosixPath) -> Path:
+        """Where `file` is or would be, if no link leads elsewhere and opening it cannot hang."""
+        path = self.root / file
+        if not self._is_direct(path):
+            raise self.damaged(file, "is reached through a link, which bns does not follow")
+        if path.exists() and not path.is_file():
+            raise self.damaged(file, "is not a regular file")
+        return path
+
+    def read(self, file: PurePosixPath, checksum: Digest | None = None) -> bytes:
+        with self.explaining(f"read {file} in"):
+            path = self.locate(file)
+            if not path.exists():
+                raise self.damaged(file, "is missing")
+            if path.stat().st_size > max_bytes(file):
+                raise self.damaged(file, "is larger than any file that bns writes")
+            with path.open("rb") as stream:
+                # A pass of its own, so that a huge impostor never fills the memory.
+                if checksum and hashlib.file_digest(stream, "sha256").hexdigest() != checksum:
+                    raise self.damaged(file, "does not match its checksum")
+                stream.seek(0)
+                return stream.read()
+
+    def write(self, file: PurePosixPath, content: bytes) -> None:
+        """The file appears whole or not at all. Its name is durable only after `sync`."""
+        if len(content) > max_bytes(file):
+            raise ModelError(f"Cannot store {len(content):,} bytes in one file of {self.path}.")
+        target = self.root / file
+        if not self._is_direct(target.parent):
+            raise self.damaged(file.parent, "is a link, which bns does not follow")
+        temporary = self.root / TEMPORARIES.file(secrets.token_hex(16))
+        with self.explaining("write to"):
+            target.parent.mkdir(exist_ok=True)
+            with temporary.open("xb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            _replace(temporary, target)
+
+    def sync(self, *directories: PurePosixPath) -> None:
+        """Makes the names in `directories`, then those in the root, survive a power cut."""
+        with self.explaining("write to"):
+            for path in [*(self.root / directory for directory in directories), self.root]:
+                if self._is_directory(path):
+                    sync_directory(path)
+
+    def files(self, *kinds: Kind) -> set[PurePosixPath]:
+        with self.explaining("read"):
+            return {
+                kind.directory / path.name
+                for kind in kinds
+                if self._is_directory(self.root / kind.directory)
+                for path in (self.root / kind.directory).iterdir()
+                if kind.matches(path.name) and not self._is_directory(path)
+            }
+
+    def size(self, files: Iterable[PurePosixPath]) -> int:
+        total = 0
+        for file in set(files):
+            with suppress(OSError, DamagedFileError):
+                total += self.locate(file).stat().st_size
+        return total
+
+    def delete(self, files: Iterable[PurePosixPath]) -> None:
+        with self.explaining("delete files in"):
+            for file in files:
+                (self.root / file).unlink(missing_ok=True)
+
+    def _is_directory(self, path: Path) -> bool:
+        return self._is_direct(path) and path.is_dir()
+
+    @staticmethod
+    def _is_direct(path: Path) -> bool:
+        # Unlike `is_symlink`, this covers every parent, and Windows' junctions.
+        return not path.is_symlink() and Path(os.path.realpath(path)) == path
+
+
+def sync_directory(path: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a directory.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _replace(source: Path, target: Path) -> None:
+    # Windows refuses for the moment that a reader or a virus scanner has either file open.
+    for pause in _REPLACE_RETRY_SECONDS:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
