@@ -7,6 +7,8 @@ from bns.store import Store
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
     monkeypatch.setattr("bns.store.change.READER_PATIENCE_SECONDS", 0)
+    # Only a power cut could tell, and thousands of flushes are slow.
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
 @pytest.fixture
