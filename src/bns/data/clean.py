@@ -1,0 +1,48 @@
+"""Makes each picture occur once, with one label, in an order that no file name decides."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bns.core.errors import DataError
+from bns.core.images import Images
+from bns.data.labels import class_order
+from bns.data.wording import count, left_out, some
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    images: Images
+    notes: tuple[str, ...]
+
+
+def clean(images: Images, names: Sequence[str] | None = None) -> Cleaned:
+    """With the `names` of the rows, as `Loaded` has them, the notes name the files."""
+    labels = images.labels.tolist()
+    first_rows: dict[bytes, dict[str, int]] = defaultdict(dict)
+    for row, (digest, label) in enumerate(zip(images.hashes.tolist(), labels, strict=True)):
+        first_rows[digest].setdefault(label, row)
+
+    kept: list[int] = []
+    conflicts = []
+    for _, rows in sorted(first_rows.items()):
+        if len(rows) == 1:
+            kept += rows.values()
+        else:
+            uses = (
+                f"{names[row]} as {label!r}" if names else repr(label)
+                for label, row in rows.items()
+            )
+            conflicts.append(" and ".join(sorted(uses)))
+    if emptied := class_order({*labels} - {labels[row] for row in kept}):
+        raise DataError(
+            f"Every image of class {some(emptied)} also occurs under another label: "
+            f"{some(conflicts)}. Give each picture one label."
+        )
+
+    repeats = len(images) - sum(map(len, first_rows.values()))
+    notes = [f"Left out {count(repeats, 'repeat')} of identical images."] if repeats else []
+    notes += left_out(conflicts, "picture", "with conflicting labels")
+    return Cleaned(images.take(np.array(kept, dtype=np.intp)), tuple(notes))

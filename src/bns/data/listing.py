@@ -1,0 +1,138 @@
+"""Labelled images that are known by name, and decoded when asked for."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bns.core.errors import DataError
+from bns.core.images import HASH_DTYPE, ImageFormat, Images
+from bns.data.decode import OneScale, decode_each
+from bns.data.labels import class_order
+from bns.data.limits import MAX_LOADED_BYTES, check_bytes
+from bns.data.prepare import Picture, UnreadableError, prepare, upright
+from bns.data.samples import Sample
+from bns.data.wording import count, some
+
+_FEW, _FEW_SHARE = 5, 0.05
+"""Unreadable images are few up to this number or this share, whichever is more."""
+_SURVEY_IMAGES, _SURVEY_PIXELS = 32, 200_000_000
+_COLOUR_NOISE = 3
+"""Lossy formats move the channels of a grey pixel apart by about this much."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    grey: bool
+    side: int
+    """The typical longer side, in pixels."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.reason})"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    images: Images
+    skipped: tuple[Skipped, ...]
+    names: tuple[str, ...]
+    """Of each row of `images`."""
+
+
+class Listing:
+    """Usable while the dataset that it came from is open."""
+
+    def __init__(self, origin: str, samples: Sequence[Sample]) -> None:
+        self._origin = origin
+        self._samples = samples
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def counts(self) -> dict[str, int]:
+        """The number of images listed for each class, in class order."""
+        counts = Counter(sample.label for sample in self._samples if sample.label)
+        return {name: counts[name] for name in class_order(counts)}
+
+    def survey(self) -> Survey:
+        looks = list(decode_each(self._spread(_SURVEY_IMAGES), _look))
+        seen = [look for _, look in looks if isinstance(look, Survey)]
+        if not seen:
+            raise self._too_many([Skipped(sample.name, str(why)) for sample, why in looks])
+        side = statistics.median_low(look.side for look in seen)
+        grey = all(look.grey for look in seen)
+        if grey and len(looks) < len(self):
+            wider = decode_each(self._spread(_SURVEY_PIXELS // side**2), _is_grey)
+            grey = all(verdict is not False for _, verdict in wider)
+        return Survey(grey, side)
+
+    def load(self, image_format: ImageFormat) -> Loaded:
+        pixels = self._allocate(image_format)
+        hashes = np.empty(len(self), HASH_DTYPE)
+        kept: list[Sample] = []
+        skipped: list[Skipped] = []
+        few = min(max(_FEW, _FEW_SHARE * len(self)), len(self) / 2)
+        scale = OneScale()
+        for sample, done in decode_each(self._samples, partial(prepare, image_format=image_format)):
+            if isinstance(done, UnreadableError):
+                skipped.append(Skipped(sample.name, str(done)))
+                if len(skipped) > few:
+                    raise self._too_many(skipped)
+            else:
+                scale.check(sample.name, done)
+                pixels[len(kept)], hashes[len(kept)] = done.pixels, done.hash
+                kept.append(sample)
+
+        labels = np.array([sample.label for sample in kept], dtype=object)
+        present = set(labels)
+        if lost := [name for name, n in self.counts().items() if n > 1 and name not in present]:
+            raise DataError(
+                f"{self._origin}: no image of class {some(lost)} can be read: {some(skipped)}. "
+                "Repair them or remove the class."
+            )
+        images = Images(pixels[: len(kept)], labels, hashes[: len(kept)])
+        return Loaded(images, tuple(skipped), tuple(sample.name for sample in kept))
+
+    def _spread(self, most: int) -> list[Sample]:
+        most = min(max(most, 1), len(self))
+        return [self._samples[index * len(self) // most] for index in range(most)]
+
+    def _allocate(self, image_format: ImageFormat) -> np.ndarray:
+        channels, size = image_format.channels, image_format.size
+        what = f"{self._origin}, as {count(len(self), 'image')} of {size} x {size},"
+        check_bytes(what, len(self) * channels * size**2, MAX_LOADED_BYTES)
+        try:
+            return np.empty((len(self), channels, size, size), np.uint8)
+        except MemoryError:
+            raise DataError(f"{what} does not fit in memory. Use fewer or smaller ones.") from None
+
+    def _too_many(self, skipped: list[Skipped]) -> DataError:
+        return DataError(
+            f"{self._origin}: at least {len(skipped):,} of {count(len(self), 'image')} cannot be "
+            f"read: {some(skipped)}. Repair or remove them."
+        )
+
+
+def _look(picture: Picture) -> Survey:
+    values = upright(picture).values
+    return Survey(_is_grey(values), max(values.shape[:2]))
+
+
+def _is_grey(picture: Picture) -> bool:
+    if (picture.ndim == 2) if isinstance(picture, np.ndarray) else (picture.mode == "L"):
+        return True
+    values = upright(picture).values
+    if values.ndim == 2:
+        return True
+    red, green, blue = values.transpose(2, 0, 1)
+    spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    return bool(spread.max() <= _COLOUR_NOISE)

@@ -1,0 +1,152 @@
+"""Arrays, tensors, PIL images and torch-style Datasets, known by what they can do."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeGuard
+
+import numpy as np
+from PIL import Image
+
+from bns.core.errors import DataError
+from bns.data.files import File
+from bns.data.labels import class_name
+from bns.data.limits import MAX_LOADED_BYTES, check_bytes, check_count
+from bns.data.prepare import UnreadableError
+from bns.data.samples import Sample, Source
+
+
+def read_pair(images: Any, labels: Any) -> list[Sample]:
+    if not all(hasattr(each, "__len__") and not is_path(each) for each in (images, labels)):
+        raise DataError("A pair must be (images, labels), each an array, a tensor or a list.")
+    if len(images) != len(labels):
+        raise DataError(
+            f"There are {len(images):,} images but {len(labels):,} labels. "
+            "Give a pair (images, labels) with one label for each image."
+        )
+    check_count("The array", len(images))
+    rows = zip(as_array(images), as_array(labels), strict=True)
+    return [
+        sample_of(image, f"images[{row}]", _label(label, f"labels[{row}]"))
+        for row, (image, label) in enumerate(rows)
+    ]
+
+
+def read_dataset(dataset: Any) -> list[Sample]:
+    names = _class_names(dataset)
+
+    def labelled(row: int, item: Any) -> Sample:
+        name = f"dataset[{row}]"
+        if not isinstance(item, tuple | list) or len(item) < 2:
+            raise DataError(f"{name} is a {type(item).__name__}. It must be (image, label).")
+        # The image goes first: its shape gives away a loader that yields whole batches.
+        return sample_of(item[0], name)._replace(label=_label(item[1], name, names))
+
+    def fetch_again(row: int, label: str | None) -> Source:
+        sample = labelled(row, _item(dataset, row))
+        if sample.label != label:
+            raise DataError(f"{sample.name} changes its label between reads. Make it fixed.")
+        return sample.fetch()
+
+    samples = []
+    held = 0
+    for row, item in enumerate(items(dataset)):
+        sample = labelled(row, item)
+        if hasattr(dataset, "__iter__"):  # It may not be able to start again.
+            source = sample.fetch()
+            held += np.asarray(source).nbytes
+            check_bytes("The dataset", held, MAX_LOADED_BYTES)
+            check_count("The dataset", row + 1)
+        else:  # Holding every photo at full size could fill the memory.
+            sample = sample._replace(fetch=partial(fetch_again, row, sample.label))
+        samples.append(sample)
+    return samples
+
+
+def items(dataset: Any) -> Iterator[Any]:
+    if not isinstance(dataset, Mapping | bytes):
+        if isinstance(dataset, Sequence | np.ndarray):
+            return iter(dataset)
+        if hasattr(dataset, "__iter__"):
+            return map(_copied, dataset)  # An iterator may fill the same buffer again.
+        if hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"):
+            return (_item(dataset, row) for row in range(len(dataset)))
+    raise DataError(
+        f"Images cannot be read from a {type(dataset).__name__}. Give a path, arrays or a Dataset."
+    )
+
+
+def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(value, str | os.PathLike)
+
+
+def as_array(value: Any) -> Any:
+    """Tensors and their like as NumPy arrays, and anything else as it is."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat" in str(value.dtype) else value  # NumPy has none.
+    return np.asarray(value) if hasattr(value, "__array__") and not is_path(value) else value
+
+
+def sample_of(image: Any, name: str, label: str | None = None) -> Sample:
+    if is_path(image):
+        return Sample.of_file(File(Path(image)), label)
+    if isinstance(image, Image.Image):
+        return Sample(name, label, partial(_loaded, image))
+    values = _channels_last(image, name)
+    return Sample(name, label, lambda: values)
+
+
+def _loaded(image: Image.Image) -> Source:
+    """Reads a lazily opened file here, since threads could meet on the same object."""
+    try:
+        image.load()
+    except (OSError, ValueError, AssertionError) as error:
+        return UnreadableError(str(error) or "its file was closed")
+    return image
+
+
+def _channels_last(image: Any, name: str) -> np.ndarray:
+    try:
+        values = np.asarray(as_array(image))
+    except ValueError as error:
+        raise DataError(f"{name} has rows of different lengths. Give a full array.") from error
+    if values.dtype.kind not in "buif":
+        raise DataError(f"{name} is no image. Give an array of numbers, a PIL image or a path.")
+    if values.ndim == 2:
+        return values
+    if values.ndim == 3 and (values.shape[0] in (1, 3, 4)) != (values.shape[2] in (1, 3, 4)):
+        return values if values.shape[2] in (1, 3, 4) else values.transpose(1, 2, 0)
+    raise DataError(
+        f"{name} has the shape {values.shape}, in which height, width and channels cannot be told. "
+        "Give each image as (H, W), (H, W, C) or (C, H, W), with 1, 3 or 4 channels."
+    )
+
+
+def _label(value: Any, where: str, names: Sequence[object] = ()) -> str | None:
+    value = as_array(value)
+    return class_name(value.tolist() if isinstance(value, np.ndarray) else value, where, names)
+
+
+def _class_names(dataset: Any) -> Sequence[object]:
+    while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # torch's Subset
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None)
+    # After a target transform, the numbers no longer count the names.
+    is_remapped = getattr(dataset, "target_transform", None) is not None
+    return list(names) if isinstance(names, Iterable) and not is_remapped else []
+
+
+def _item(dataset: Any, row: int) -> Any:
+    try:
+        return dataset[row]
+    except OSError as error:
+        raise DataError(f"dataset[{row}] cannot be read: {error}. Repair or remove it.") from error
+
+
+def _copied(item: Any) -> Any:
+    if isinstance(item, tuple | list):
+        return tuple(map(_copied, item))
+    item = as_array(item)
+    return item.copy() if isinstance(item, np.ndarray) else item

@@ -1,0 +1,34 @@
+"""What every reader gives back: named, labelled pictures that are not yet decoded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from bns.data.files import File
+from bns.data.prepare import Picture, UnreadableError
+
+Part = Literal["train", "val", "test", "all"]
+
+Source = File | bytes | Picture | UnreadableError
+"""An image file, its content, a picture in memory, or the reason why there is none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    image_column: str | None = None
+    """Of a manifest or Parquet file, where it cannot be told."""
+    label_column: str | None = None
+    classes: tuple[str, ...] | None = None
+    """Keeps only these classes."""
+
+
+class Sample(NamedTuple):
+    name: str
+    label: str | None
+    fetch: Callable[[], Source]
+    """Called from one thread, and in order, so that readers need no locks."""
+    part: Part = "all"
+
+    @staticmethod
+    def of_file(file: File, label: str | None = None, part: Part = "all") -> "Sample":
+        return Sample(str(file), label, lambda: file, part)

@@ -1,0 +1,118 @@
+"""Images for prediction: no labels, the order kept, and a batch in memory at a time."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from bns.core.errors import DataError
+from bns.core.images import ImageFormat
+from bns.data.containers import find_containers
+from bns.data.dataset import Indexed
+from bns.data.decode import OneScale, decode_each
+from bns.data.files import File, Tree, existing, is_image_name
+from bns.data.memory import as_array, is_path, items, sample_of
+from bns.data.prepare import Prepared, UnreadableError, prepare
+from bns.data.samples import Sample
+from bns.data.wording import some
+
+Inputs: TypeAlias = str | os.PathLike[str] | Image.Image | Indexed | Iterable[Any]
+"""Paths, PIL images, an array or tensor of images, or a torch-style Dataset."""
+
+_Decoded = Iterator[tuple[Sample, Prepared | UnreadableError]]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    names: list[str]
+    pixels: NDArray[np.uint8]
+    """(images, channels, size, size); zeros where there is an error."""
+    errors: list[str | None]
+
+
+def stream_images(inputs: Inputs, image_format: ImageFormat, batch: int = 256) -> Iterator[Batch]:
+    """Raises at once, not on iteration, for a wrong path or for no image at all."""
+    if batch < 1:
+        raise ValueError(f"batch must be at least 1, got {batch}")
+    given = [inputs] if is_path(inputs) or isinstance(inputs, Image.Image) else as_array(inputs)
+    if isinstance(given, np.ndarray) and given.dtype.kind in "buif":
+        given = _as_stack(given, image_format)
+    is_list = isinstance(given, Sequence)
+    paths = [existing(item) for item in given if is_path(item)] if is_list else []
+
+    batches = _batches(_decode(items(given), image_format), image_format, batch)
+    if (first := next(batches, None)) is None:
+        raise DataError(
+            f"There are no images in {some(paths) or 'the input'}. "
+            "Give image files, or a folder or zip that holds some."
+        )
+    return chain([first], batches)
+
+
+def _as_stack(values: NDArray[Any], image_format: ImageFormat) -> NDArray[Any]:
+    if values.ndim == 3 and values.shape[2] in (1, 3, 4):
+        return values[None]
+    if values.ndim < 3 or (values.ndim == 3 and len(values) == image_format.channels == 3):
+        raise DataError(
+            f"An array of shape {values.shape} could be one image or several. "
+            "Give it as (N, H, W, C) or (N, C, H, W); for one image, pass [image]."
+        )
+    return values
+
+
+def _decode(given: Iterator[Any], image_format: ImageFormat) -> _Decoded:
+    use = partial(prepare, image_format=image_format)
+    # A Dataset yields (image, label).
+    images = (item[0] if isinstance(item, tuple) and item else item for item in given)
+    for kind, run in groupby(enumerate(images), key=lambda row: _kind(row[1])):
+        if kind == "memory":
+            scale = OneScale()
+            samples = (sample_of(image, f"images[{row}]") for row, image in run)
+            for sample, done in decode_each(samples, use):
+                if isinstance(done, Prepared):
+                    scale.check(sample.name, done)
+                yield sample, done
+        elif kind == "image file":
+            yield from decode_each((Sample.of_file(File(existing(path))) for _, path in run), use)
+        else:
+            for _, path in run:
+                with closing(Tree(existing(path))) as tree:
+                    yield from decode_each(_samples_in(tree), use)
+
+
+def _kind(item: Any) -> Literal["memory", "image file", "collection"]:
+    if not is_path(item):
+        return "memory"
+    path = existing(item)
+    return "image file" if is_image_name(path.name) and not path.is_dir() else "collection"
+
+
+def _samples_in(tree: Tree) -> Iterator[Sample]:
+    if not tree.single and tree.images:
+        yield from map(Sample.of_file, tree.images)
+    elif found := find_containers([tree.single] if tree.single else tree.files):
+        reader, files = found
+        for file in files:
+            yield from reader(file, tree, None)
+    elif tree.single:
+        yield Sample.of_file(tree.single)
+
+
+def _batches(decoded: _Decoded, image_format: ImageFormat, size: int) -> Iterator[Batch]:
+    shape = (image_format.channels, image_format.size, image_format.size)
+    blank = np.zeros(shape, np.uint8)
+    # Only the name is kept, since a sample may hold its picture at full size.
+    named = ((sample.name, done) for sample, done in decoded)
+    while rows := list(islice(named, size)):
+        yield Batch(
+            [name for name, _ in rows],
+            np.array([done.pixels if isinstance(done, Prepared) else blank for _, done in rows]),
+            [None if isinstance(done, Prepared) else str(done) for _, done in rows],
+        )

@@ -1,0 +1,18 @@
+"""Phrases for notes and errors."""
+
+from collections.abc import Collection
+from itertools import islice
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Collection[object], most: int = 3) -> str:
+    shown = ", ".join(map(str, islice(items, most)))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def left_out(names: Collection[object], noun: str, why: str) -> list[str]:
+    """A note, or none if nothing was left out."""
+    return [f"Left out {count(len(names), noun)} {why}: {some(names)}."] if names else []
