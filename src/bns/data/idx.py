@@ -18,7 +18,7 @@ from bns.data.labels import class_name
 from bns.data.limits import MAX_BLOCK_BYTES, MAX_PIXELS, check_bytes, check_count
 from bns.data.samples import ReadOptions, Sample
 
-_NAME = re.compile(r"(.*)images([-._])idx[34]([-._]\w+?)?(\.gz)?", re.IGNORECASE)
+_NAME = re.compile(r"(.*)images([-._])idx[34]([-_]\w+)?(\.gz)?", re.IGNORECASE)
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
@@ -34,12 +34,13 @@ def read_idx(file: File, tree: Tree, options: ReadOptions | None) -> list[Sample
             f"{file} holds values of shape {shape}, not images of up to {MAX_PIXELS:,} pixels. "
             "Give the file of images."
         )
-    labels = _labels(file, tree, shape[0]) if options else [None] * shape[0]
     unpack = partial(_array, file)
 
     def fetch(row: int) -> NDArray[Any]:
-        return tree.block(fetch, unpack)[row]
+        return tree.block(unpack, unpack)[row]
 
+    # A damaged header can claim millions of rows, so labels or pixels must bear it out first.
+    labels = _labels(file, tree, shape[0]) if options else [None] * len(tree.block(unpack, unpack))
     name = str(file)
     return [Sample(f"{name}#{row}", label, partial(fetch, row)) for row, label in enumerate(labels)]
 

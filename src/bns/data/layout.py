@@ -40,11 +40,7 @@ def read_tree(tree: Tree, options: ReadOptions, notes: list[str]) -> list[Sample
         listed = []
 
     if listed and not (has_classes and _folders_win(by_folder, listed, tree, options)):
-        named = {sample.name for sample in listed}
-        unlisted = [sample.name for sample in by_folder if sample.name not in named]
-        if len(unlisted) < len(by_folder) or has_classes:
-            notes += left_out(unlisted, "image", "that no table lists")
-        return listed
+        return _combine(by_folder, listed, notes)
     if not by_folder:
         raise DataError(f"{tree.root} holds no images. {_EXPECTED}")
     if options.label_column or options.image_column:
@@ -124,6 +120,9 @@ def _folders_win(
 ) -> bool:
     """A table that repeats the folders' names may be an old prediction, or cover only some."""
     folder_of = {sample.name: sample.label for sample in by_folder}
+    in_test = {sample.name for sample in by_folder if sample.part == "test"}
+    if all(sample.part == "all" and sample.name in in_test for sample in listed):
+        return True
     if options.label_column or {*folder_of.values()}.isdisjoint(s.label for s in listed if s.label):
         return False
     for name, label, *_ in listed:
@@ -133,3 +132,24 @@ def _folders_win(
                 f"calls it {label!r}. Give the table's own path to use it, or move it away."
             )
     return all(sample.part == "all" for sample in listed)
+
+
+def _combine(by_folder: list[Sample], listed: list[Sample], notes: list[str]) -> list[Sample]:
+    """Folders still give the parts that no table gives, and the labels of parts without one."""
+    part_of = {sample.name: sample.part for sample in by_folder}
+    if any(sample.name in part_of for sample in listed):
+        listed = [
+            sample._replace(part=part_of.get(sample.name, "all"))
+            if sample.part == "all"
+            else sample
+            for sample in listed
+        ]
+        taken = {sample.name for sample in listed if sample.label}
+        covered = {"all", *(sample.part for sample in listed if sample.label)}
+        rest = [s for s in by_folder if s.label and s.part not in covered and s.name not in taken]
+        listed += rest
+    elif len({sample.label for sample in by_folder}) < 2:  # As with the images that LEAF names.
+        return listed
+    named = {sample.name for sample in listed}
+    notes += left_out([name for name in part_of if name not in named], "image", "in no table")
+    return listed

@@ -18,7 +18,7 @@ from bns.data.samples import Sample, Source
 
 
 def read_pair(images: Any, labels: Any) -> list[Sample]:
-    if not all(hasattr(each, "__len__") and not is_path(each) for each in (images, labels)):
+    if not all(map(_has_rows, (images, labels))):
         raise DataError("A pair must be (images, labels), each an array, a tensor or a list.")
     if len(images) != len(labels):
         raise DataError(
@@ -96,6 +96,10 @@ def sample_of(image: Any, name: str, label: str | None = None) -> Sample:
         return Sample(name, label, partial(_loaded, image))
     values = _channels_last(image, name)
     return Sample(name, label, lambda: values)
+
+
+def _has_rows(value: Any) -> bool:
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 and not is_path(value)
 
 
 def _loaded(image: Image.Image) -> Source:

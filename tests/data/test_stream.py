@@ -1,0 +1,50 @@
+import shutil
+from itertools import repeat
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bns.core.errors import DataError
+from bns.core.images import ImageFormat
+from bns.data import stream_images
+
+FORMAT = ImageFormat(3, 8)
+IMAGE = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+
+
+def test_order_is_kept_and_an_unreadable_image_keeps_its_row(write_images):
+    root = write_images("z.png", "f/b/1.png", "f/a.png", "f/notes.txt", "f/.hidden.png", "bare")
+    zipped = shutil.make_archive(root / "f", "zip", root / "f")
+    (root / "f/a.png").write_text("no image")
+    batches = list(stream_images([root / "z.png", root / "f", zipped, root / "bare"], FORMAT, 4))
+    names = ["z.png", "f/a.png", "f/b/1.png", "f.zip/a.png", "f.zip/b/1.png", "bare"]
+    assert [name for batch in batches for name in batch.names] == [str(root / n) for n in names]
+    assert [bool(error) for error in batches[0].errors] == [False, True, False, False]
+    assert not batches[0].pixels[1].any() and batches[1].errors == [None, None]
+
+
+@pytest.mark.parametrize(
+    "inputs", [IMAGE, IMAGE[None], [IMAGE], Image.fromarray(IMAGE), [(IMAGE / 255, "cat")]]
+)
+def test_one_image_in_memory(inputs):
+    (batch,) = stream_images(inputs, FORMAT)
+    assert batch.names == ["images[0]"] and (batch.pixels[0] == IMAGE.transpose(2, 0, 1)).all()
+
+
+def test_reads_no_further_than_it_must():
+    endless = repeat(Image.fromarray(IMAGE))
+    assert next(stream_images(endless, FORMAT, 5)).pixels.shape == (5, 3, 8, 8)
+
+
+def test_mistakes_are_raised_before_the_first_batch(write_images):
+    root = write_images("a.png", "empty/notes.txt")
+    for inputs, cause in [
+        ([root / "a.png"] * 99 + [root / "b.png"], "b.png' does not exist"),
+        (root / "empty", "no images"),
+        ([], "no images"),
+        (IMAGE.transpose(2, 0, 1), "one image or several"),
+        ([IMAGE / 255, IMAGE / 1], "from 0 to 1, but"),
+    ]:
+        with pytest.raises(DataError, match=cause):
+            stream_images(inputs, FORMAT, 2)
