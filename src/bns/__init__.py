@@ -1,1 +1,38 @@
-"""Continual image classification with BNS."""
+"""Continual image classification: add tasks to one model, and never forget the old ones."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from bns.core.errors import BnsError, DamagedFileError, DataError, ModelError
+
+if TYPE_CHECKING:
+    from bns.core.events import Candidate, Note, Progress
+    from bns.data import ReadOptions
+    from bns.model import Model
+
+__all__ = [
+    "BnsError",
+    "Candidate",
+    "DamagedFileError",
+    "DataError",
+    "Model",
+    "ModelError",
+    "Note",
+    "Progress",
+    "ReadOptions",
+]
+
+# Imported on first use, so that `bns --help` loads none of it.
+_HOMES = {
+    "Candidate": "bns.core.events",
+    "Note": "bns.core.events",
+    "Progress": "bns.core.events",
+    "ReadOptions": "bns.data",
+    "Model": "bns.model",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bns' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,9 +1,13 @@
 """A plan: how to build one candidate network from the layers of earlier tasks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from bns.core.route import Architecture, Head, Layer
+from bns.core.route import Architecture, Head, Layer, Weights
+
+PRETRAINED = "(pretrained)"
+"""The source that a pretrained network is. No task may have this name."""
 
 
 class Action(StrEnum):
@@ -45,16 +49,18 @@ class Source:
     layers: tuple[Layer, ...]
     head: Head | None
 
+    def weights(self) -> Iterator[Weights]:
+        for layer in self.layers:
+            yield from layer.weights()
+        if self.head:
+            yield self.head.weights
+
 
 @dataclass(frozen=True)
 class Plan:
     choices: tuple[Choice, ...]
     head_source: str | None = None
     """The task whose head rows start this task's, for classes of the same name."""
-
-    @staticmethod
-    def uniform(choice: Choice, depth: int, head_source: str | None = None) -> "Plan":
-        return Plan((choice,) * depth, head_source)
 
     @property
     def sources(self) -> tuple[str, ...]:

@@ -24,6 +24,15 @@ class Memory:
     """The mean encoder features of its held-out images."""
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """One candidate of the search that made a version."""
+
+    round: str
+    reward: float
+    accuracy: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Version:
     number: Count
@@ -36,6 +45,9 @@ class Version:
     images: Count
     data_hash: str
     plan: Plan
+    flips: bool = False
+    """Whether it was trained on mirror images too."""
+    attempts: tuple[Attempt, ...] = ()
     ancestors: tuple[str, ...]
     """Every other task whose learning the route carries, directly or through others."""
     held_out: Score

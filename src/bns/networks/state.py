@@ -16,5 +16,7 @@ def arrays_of(module: nn.Module) -> Arrays:
 
 def assign(module: M, arrays: Arrays) -> M:
     """Gives the module copies, so that training it never reaches a stored layer."""
-    module.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, assign=True)
+    kinds = {name: tensor.dtype for name, tensor in module.state_dict().items()}
+    copies = {name: torch.tensor(array, dtype=kinds.get(name)) for name, array in arrays.items()}
+    module.load_state_dict(copies, assign=True)
     return module

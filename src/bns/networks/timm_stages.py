@@ -21,18 +21,22 @@ def create(network: str, size: int, **options: Any) -> Any:
         raise BnsError(f"timm has no network called {name!r}.")
     if name in timm.list_models(module=["vision_transformer", "deit"]):
         options["img_size"] = size
-    return timm.create_model(name, num_classes=0, **options)
+    known = network in timm.list_pretrained(f"{name}.*")
+    return timm.create_model(network if known else name, num_classes=0, **options)
 
 
 def cut(model: Any) -> list[nn.Module]:
     """The stem, then the blocks; the last also pools. A ViT gives up its blocks to them."""
     stem, blocks, pooling = _parts(model)
-    config = model.pretrained_cfg
     return [
-        nn.Sequential(Standardise(config["mean"], config["std"]), *stem),
+        nn.Sequential(standardise(model), *stem),
         *blocks[:-1],
         nn.Sequential(blocks[-1], *pooling),
     ]
+
+
+def standardise(model: Any) -> Standardise:
+    return Standardise(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
 
 
 def _parts(model: Any) -> tuple[list[nn.Module], list[nn.Module], list[nn.Module]]:

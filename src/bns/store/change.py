@@ -40,7 +40,7 @@ class Change(Snapshot):
         """
         tasks, remove, settings = tuple(tasks), set(remove), settings or self.settings
         for name in remove:
-            self._require(name)
+            self.require(name)
         self._check_arrays_are_stored(*tasks, settings)
 
         records = {name: file for name, file in self._manifest.tasks.items() if name not in remove}

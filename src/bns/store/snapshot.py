@@ -34,7 +34,7 @@ class Snapshot:
         return self._manifest.settings or Settings()
 
     def task(self, name: str) -> Task:
-        self._require(name)
+        self.require(name)
         digest = self._manifest.tasks[name]
         file = RECORDS.file(digest)
         if digest not in self._records:
@@ -80,7 +80,7 @@ class Snapshot:
         files = self._folder.files(RECORDS, ARRAYS, JOURNAL, TEMPORARIES)
         return self._folder.size({MANIFEST, *files})
 
-    def _require(self, name: str) -> None:
+    def require(self, name: str) -> None:
         if name in self._manifest.tasks:
             return
         listed = ", ".join(map(repr, self.names[:_NAMES_LISTED])) or "none"

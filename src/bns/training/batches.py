@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from bns.training.recipe import Recipe
+from bns.training.recipe import Augmentation, Recipe
 
 _AUGMENT_VALUES = 1 << 22
 """Augmentation works on about this many values at once: in bulk, but in bounded memory."""
@@ -18,16 +18,21 @@ def as_input(x: Tensor) -> Tensor:
     return x.to(torch.float32, memory_format=torch.channels_last).div_(255)
 
 
+def chunks(x: Tensor, image_size: int) -> tuple[Tensor, ...]:
+    """Pieces for a pass without gradients: large enough to be fast, small enough for a cache."""
+    return x.split(128 if image_size <= 64 else 16)
+
+
 def augment(
-    pixels_NCHW: Tensor, recipe: Recipe, generator: torch.Generator | None = None
+    pixels_NCHW: Tensor, how: Augmentation, generator: torch.Generator | None = None
 ) -> Tensor:
-    """Shifts each image, repeating its edge, and mirrors half of them if the recipe flips."""
-    if not recipe.augments:
+    """Shifts each image, repeating its edge, and mirrors half of them if asked."""
+    if not how:
         return pixels_NCHW
     count, channels, side, _ = pixels_NCHW.shape
-    moves_2N1 = torch.randint(-recipe.shift, recipe.shift + 1, (2, count, 1), generator=generator)
+    moves_2N1 = torch.randint(-how.shift, how.shift + 1, (2, count, 1), generator=generator)
     rows_NS, columns_NS = (torch.arange(side) + moves_2N1).clamp_(0, side - 1)
-    if recipe.flip:
+    if how.flip:
         mirrored_N1 = torch.rand(count, 1, generator=generator) < 0.5
         columns_NS = torch.where(mirrored_N1, side - 1 - columns_NS, columns_NS)
     shape, device = (count, channels, side, side), pixels_NCHW.device
@@ -49,6 +54,6 @@ def batches(
             chosen = torch.cat(grouped)
             bulk = inputs.index_select(0, chosen)
             if bulk.dtype == torch.uint8:
-                bulk = as_input(augment(bulk, recipe))
+                bulk = as_input(augment(bulk, recipe.augmentation))
             sizes = [len(batch) for batch in grouped]
             yield from zip(bulk.split(sizes), targets_N[chosen].split(sizes), strict=True)

@@ -10,7 +10,9 @@ from bns.training.hardware import exact_kernels, keep_freed_memory
 
 
 @torch.inference_mode()
-def infer(module: nn.Module, pixels: NDArray[np.uint8], device: torch.device) -> NDArray[np.float32]:
+def infer(
+    module: nn.Module, pixels: NDArray[np.uint8], device: torch.device
+) -> NDArray[np.float32]:
     """In fp32, in batches padded to one size: kernels sum in an order that depends on the size."""
     keep_freed_memory()
     size = 64 if pixels.shape[-1] <= 64 else 8

@@ -45,8 +45,8 @@ def fit_head(head: nn.Linear, features_NF: Tensor, targets_N: Tensor, weights_C:
 
     optimiser.step(objective)
     with torch.no_grad():
-        head.weight += change_CF / scale
-        head.bias += change_C - change_CF @ mean_F / scale
+        head.weight.add_(change_CF / scale)
+        head.bias.add_(change_C - change_CF @ mean_F / scale)
 
 
 def _centred(features_NF: Tensor) -> tuple[Tensor, Tensor, Tensor]:

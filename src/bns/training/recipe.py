@@ -7,6 +7,16 @@ from typing import Literal
 _WARM_UP = 0.2
 
 
+@dataclass(frozen=True)
+class Augmentation:
+    shift: int = 0
+    """The furthest that an image is moved, in pixels."""
+    flip: bool = False
+
+    def __bool__(self) -> bool:
+        return self.flip or self.shift > 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     epochs: int
@@ -19,13 +29,7 @@ class Recipe:
     label_smoothing: float = 0.0
     anchor: float = 0.001
     """eta in Eq. 7."""
-    shift: int = 0
-    """The furthest that augmentation moves an image, in pixels."""
-    flip: bool = False
-
-    @property
-    def augments(self) -> bool:
-        return self.flip or self.shift > 0
+    augmentation: Augmentation = Augmentation()
 
     def steps_per_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch)

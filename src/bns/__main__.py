@@ -1,0 +1,3 @@
+from bns.cli.main import main
+
+main()

@@ -1,0 +1,62 @@
+"""Shows the library's events on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.progress import BarColumn, SpinnerColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from bns.cli.terminal import console, plain, tell
+from bns.core.events import Event, Listener, Note, Progress
+
+_LINE_SECONDS = 30
+"""A log file gets a line for each activity, and one this often in between."""
+
+
+class _Clock:
+    """Estimates the time left from the pace since training began."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+
+    def time_left(self, done: float | None) -> str:
+        now = time.monotonic()
+        if done is None:
+            self._began = now
+            return ""
+        if done < 0.02:
+            return ""
+        minutes, seconds = divmod(round((now - self._began) * (1 - done) / done), 60)
+        return f"{done:.0%}, about {minutes}:{seconds:02} left"
+
+
+@contextmanager
+def watching() -> Iterator[Listener]:
+    screen, clock = console(stderr=True), _Clock()
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[left]}"),
+    )
+    bar = Bar(*columns, console=screen, transient=True)
+    row = bar.add_task("starting", total=1, left="")
+    logged, logged_at = "", 0.0
+
+    def listen(event: Event) -> None:
+        nonlocal logged, logged_at
+        if isinstance(event, Note):
+            tell(event.text)
+        elif isinstance(event, Progress):
+            left, now = clock.time_left(event.done), time.monotonic()
+            if screen.is_terminal:
+                bar.update(row, description=plain(event.activity), completed=event.done, left=left)
+                return
+            due = event.activity != logged or now - logged_at > _LINE_SECONDS
+            if due and (left or event.done is None):
+                tell(f"{event.activity}... {left}".rstrip())
+                logged, logged_at = event.activity, now
+
+    with bar if screen.is_terminal else nullcontext():
+        yield listen

@@ -1,0 +1,213 @@
+"""The verbs' results in plain words."""
+
+import csv
+import sys
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich.filesize import decimal
+
+from bns.cli.terminal import cell, show, show_table
+from bns.core.plan import PRETRAINED, Action, Choice, Plan
+from bns.data.wording import count, some
+from bns.model import results
+
+_PHRASES = {
+    Action.NEW: "new",
+    Action.FUSE: "fused from {}, then trained",
+    Action.REUSE: "copied from {}, then trained",
+    Action.ADAPT: "copied from {}, then trained with an adapter",
+    Action.SHARE: "shared with {}",
+    Action.SHARE_ADAPT: "shared with {}, plus a small adapter",
+}
+_PARTS = {
+    "all": "the data",
+    "train": "the train part",
+    "val": "the val part",
+    "test": "the test part",
+}
+_CONFUSIONS_SHOWN = 10
+
+
+def learned(result: results.Learned) -> None:
+    show(
+        f"Learned {result.task!r}: {len(result.classes):,} classes from "
+        f"{count(result.images, 'image')}, in {result.seconds:.0f} s."
+    )
+    _built(result)
+
+
+def updated(result: results.Updated) -> None:
+    if result.accepted:
+        show(
+            f"Updated {result.task!r} to version {result.version}, with "
+            f"{count(result.new_images, 'new image')} and "
+            f"{count(result.corrected_labels, 'corrected label')}, in {result.seconds:.0f} s."
+        )
+        if result.new_classes:
+            show(f"  New classes: {some(result.new_classes, 20)}.")
+        _built(result)
+    else:
+        show(f"Kept version {result.version} of {result.task!r}, as {result.reason}.")
+    if result.comparison:
+        show_table(
+            ("class", "held out", "right before", "right after"),
+            (
+                (c.name, c.held_out_images, c.correct_before, c.correct_after)
+                for c in result.comparison
+            ),
+        )
+        if not result.accepted:
+            show("Check the new images' labels, or repeat the command with --force.")
+
+
+def previewed(result: results.Preview) -> None:
+    show(
+        f"Would learn {result.task!r} from {count(result.images, 'image')}, "
+        f"on {result.network} at {result.image_size} pixels."
+    )
+    rows = ((name, result.training[name], result.held_out[name]) for name in result.classes)
+    show_table(("class", "training", "held out"), rows)
+    show(*(f"Skipped {name}: {reason}" for name, reason in result.skipped.items()))
+
+
+def refreshed(tasks: Sequence[results.Refreshed], dry_run: bool) -> None:
+    moved = "would move" if dry_run else "moved"
+    show_table(
+        ("task", "best source", "held-out before", "after", "result"),
+        (
+            (
+                task.task,
+                task.source or "none",
+                f"{task.accuracy_before:.1%}",
+                f"{task.accuracy_after:.1%}",
+                moved if task.gains else "stays: no clear gain",
+            )
+            for task in tasks
+        ),
+    )
+
+
+def predicted(predictions: results.Predictions) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(("path", "label", "probability"))
+    for path, label, probability, _ in predictions:
+        writer.writerow((cell(path), cell(label or ""), f"{probability:.6f}" if label else ""))
+
+
+def evaluated(result: results.Evaluation) -> None:
+    low, high = result.interval
+    show(
+        f"{result.task!r} is right on {result.accuracy:.2%} of the {count(result.images, 'image')} "
+        f"in {_PARTS[result.part]} (95% interval {low:.1%} to {high:.1%}).",
+        f"Balanced accuracy: {result.balanced_accuracy:.2%}.",
+    )
+    if result.trained_on or result.held_out:
+        show(
+            f"This flatters it: it was trained on {result.trained_on:,} of these images, and "
+            f"{result.held_out:,} more chose its plan."
+        )
+    elif result.trained_on is not None:
+        show("None of these images took part in learning it.")
+    show_table(
+        ("class", "images", "recall", "precision"),
+        (
+            (
+                c.name,
+                c.images,
+                f"{c.recall:.1%}",
+                "" if c.precision is None else f"{c.precision:.1%}",
+            )
+            for c in result.per_class
+        ),
+    )
+    if worst := result.confusions[:_CONFUSIONS_SHOWN]:
+        show("The commonest confusions:")
+        show_table(
+            ("class", "taken for", "images"), ((c.label, c.predicted, c.images) for c in worst)
+        )
+
+
+def inspected(summary: results.Summary) -> None:
+    for task in summary.tasks:
+        show(
+            f"{task.name} (version {task.version}{', private' if task.private else ''}): "
+            f"{len(task.classes):,} classes ({some(task.classes, 8)}), "
+            f"held-out accuracy {task.held_out_accuracy:.1%}",
+            *_route(task.name, task.network, task.image_size, task.plan),
+            f"  {task.parameters:,} parameters, {task.shared_parameters:,} of them shared",
+            "",
+        )
+    separate = sum(task.parameters for task in summary.tasks)
+    show(
+        f"{count(len(summary.tasks), 'task')} in {summary.mode} mode: "
+        f"{summary.stored_parameters:,} stored parameters ({separate:,} as separate networks).",
+        f"Live size {decimal(summary.live_bytes)}; on disk {decimal(summary.disk_bytes)}, "
+        "with remembered images and earlier versions.",
+    )
+
+
+def history(versions: Sequence[results.VersionSummary]) -> None:
+    show_table(
+        ("task", "version", "made", "by", "images", "data", "seed", "sources", "held out"),
+        (
+            (
+                version.task,
+                f"{version.version}{' (current)' if version.current else ''}",
+                f"{version.created.astimezone():%Y-%m-%d %H:%M}",
+                f"{version.command}, bns {version.release}",
+                version.images,
+                version.data_hash[:8],
+                version.seed,
+                ", ".join(version.sources) or "none",
+                f"{version.held_out_accuracy:.1%} of {version.held_out_images}",
+            )
+            for version in versions
+        ),
+    )
+
+
+def inheritance(heirs: Sequence[str]) -> str:
+    if not heirs:
+        return "No other task inherited from it."
+    return (
+        f"These tasks inherited from it, so their weights carry its learning: {', '.join(heirs)}."
+    )
+
+
+def exported(result: results.Exported) -> None:
+    others = f", and that of {', '.join(result.ancestors)}" if result.ancestors else " alone"
+    show(
+        f"Wrote version {result.version} of {result.task!r} to {result.path}.",
+        f"It holds no images. Its weights carry this task's learning{others}.",
+    )
+
+
+def _built(result: results.Learned) -> None:
+    low, high = result.held_out_interval
+    show(
+        *_route(result.task, result.network, result.image_size, result.plan),
+        f"  It has {result.parameters:,} parameters, and added {result.added_parameters:,}.",
+        f"  Held-out accuracy: {result.held_out_accuracy:.1%} of "
+        f"{count(result.held_out_images, 'image')} (95% interval {low:.1%} to {high:.1%}).",
+        "  That is optimistic, since those images also chose the plan.",
+    )
+
+
+def _route(task: str, network: str, size: int, plan: Plan) -> list[str]:
+    def named(source: str) -> str:
+        special = {PRETRAINED: "the pretrained network", task: "its previous version"}
+        return special.get(source, repr(source))
+
+    def phrase(choice: Choice) -> str:
+        text = _PHRASES[choice.action].format(", ".join(map(named, choice.sources)))
+        return f"{text}, masked" if choice.masked else text
+
+    lines = [f"  Network: {network}, at {size} pixels"]
+    for text, group in groupby(enumerate(map(phrase, plan.choices), 1), lambda pair: pair[1]):
+        first, *others = (number for number, _ in group)
+        lines.append(
+            f"    {f'layers {first}-{others[-1]}' if others else f'layer {first}'}: {text}"
+        )
+    head = f"started from that of {named(plan.head_source)}" if plan.head_source else "new"
+    return [*lines, f"    head: {head}"]

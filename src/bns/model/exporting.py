@@ -1,0 +1,39 @@
+"""`export`: one task, without the images that it was taught from."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from bns.core.errors import ModelError
+from bns.core.records import Settings, Task
+from bns.core.route import Lookup
+from bns.store import Store
+
+
+def check_target(out: Path, model: Path) -> None:
+    if out.resolve().is_relative_to(model.resolve()):
+        raise ModelError(f"{out} is inside the model. Export to somewhere else.")
+    if out.suffix.lower() != ".onnx" and Store(out).exists():
+        raise ModelError(f"{out} already holds a model. Export to a new folder.")
+
+
+def write_file(out: Path, content: bytes) -> None:
+    """A server that reads `out` meanwhile gets the old file or the new one, whole."""
+    partial = out.with_name(f"{out.name}.partial")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content)
+            partial.replace(out)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ModelError(f"Cannot write {out}: {error.strerror}. Choose another place.") from error
+
+
+def write_model(out: Path, task: Task, lookup: Lookup) -> None:
+    version = replace(task.version, parent=None, memory=None)
+    alone = Task(name=task.name, current=task.current, versions=(version,), private=task.private)
+    with Store(out).writing(create=True) as change:
+        for digest in alone.files():
+            change.put(lookup(digest))
+        change.commit(tasks=[alone], settings=Settings())

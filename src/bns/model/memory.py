@@ -1,0 +1,109 @@
+"""What a task remembers of its data: a ledger of every image, and the pixels of some."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bns.core.errors import ModelError
+from bns.core.images import HASH_DTYPE, Hashes, Images
+from bns.core.records import Memory, Task
+from bns.core.route import Arrays, Digest
+from bns.store import Change, Snapshot, pack_images, packed_hashes, unpack_images
+
+EXEMPLARS = 1000
+"""Training images kept for each task, divided evenly among its classes."""
+MIN_EXEMPLARS_PER_CLASS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """Every image that a task has seen, in the order of their hashes."""
+
+    hashes: Hashes
+    labels: NDArray[np.object_]
+    held_out: NDArray[np.bool_]
+
+    def rows_of(self, hashes: Hashes) -> NDArray[np.intp]:
+        """For hashes that are all in the ledger."""
+        return np.searchsorted(self.hashes, hashes)
+
+    def divide(self, images: Images) -> tuple[Images, Images]:
+        """The training and the held-out images among these."""
+        held_out = self.held_out[self.rows_of(images.hashes)]
+        return images.take(~held_out), images.take(held_out)
+
+    def class_weights(self, train: Images) -> dict[str, float]:
+        """Makes exemplars count for their class's forgotten images, at a mean weight of one."""
+        seen, at_hand = Counter(self.labels[~self.held_out]), Counter(train.labels)
+        scale = len(train) / sum(seen[name] for name in at_hand)
+        return {name: scale * seen[name] / count for name, count in sorted(at_hand.items())}
+
+
+def memory_of(task: Task) -> Memory:
+    if task.version.memory is None:
+        raise ModelError(
+            f"{task.name!r} was exported for prediction only, without its images. "
+            "Change the model that it was exported from."
+        )
+    return task.version.memory
+
+
+def read_ledger(snapshot: Snapshot, task: Task) -> Ledger:
+    arrays = snapshot.arrays(memory_of(task).ledger)
+    classes = np.array(task.version.route.head.classes, dtype=object)
+    hashes = arrays["hashes"].view(HASH_DTYPE)[:, 0]
+    return Ledger(hashes, classes[arrays["targets"]], arrays["held_out"])
+
+
+def recall(snapshot: Snapshot, task: Task, ledger: Ledger) -> Images:
+    """The task's held-out images and exemplars."""
+    pixels, hashes = zip(
+        *(unpack_images(snapshot.arrays(pack)) for pack in memory_of(task).packs), strict=True
+    )
+    distinct, rows = np.unique(np.concatenate(hashes), return_index=True)
+    return Images(np.concatenate(pixels)[rows], ledger.labels[ledger.rows_of(distinct)], distinct)
+
+
+def remember(
+    change: Change,
+    ledger: Ledger,
+    images: Images,
+    classes: Sequence[str],
+    signature: Digest,
+    packs: Sequence[Digest] = (),
+) -> Memory:
+    """Stores the ledger, and those of the images that are worth keeping and not yet in `packs`."""
+    held_out = ledger.held_out[ledger.rows_of(images.hashes)]
+    wanted = held_out | _exemplars(images.labels, ~held_out)
+    unpacked, kept = wanted.copy(), []
+    for pack in packs:
+        # Versions share a pack until half of it is dead weight.
+        hashes = packed_hashes(change.arrays(pack))
+        if np.isin(hashes, images.hashes[wanted]).mean() >= 0.5:
+            kept.append(pack)
+            unpacked &= ~np.isin(images.hashes, hashes)
+    if unpacked.any():
+        kept.append(change.put(pack_images(images.pixels[unpacked], images.hashes[unpacked])))
+    target_of = {name: target for target, name in enumerate(classes)}
+    arrays: Arrays = {
+        "hashes": ledger.hashes.view(np.uint8).reshape(len(ledger.hashes), -1),
+        "targets": np.array([target_of[label] for label in ledger.labels], np.int32),
+        "held_out": ledger.held_out,
+    }
+    return Memory(ledger=change.put(arrays), packs=tuple(kept), signature=signature)
+
+
+def _exemplars(labels: NDArray[np.object_], training: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Each class's first rows. In hash order, that is a fair sample of all that it has ever had."""
+    chosen = np.zeros(len(labels), bool)
+    room = EXEMPLARS
+    smallest_first = sorted(Counter(labels[training]).items(), key=lambda item: item[::-1])
+    for done, (name, _) in enumerate(smallest_first):
+        quota = max(MIN_EXEMPLARS_PER_CLASS, room // (len(smallest_first) - done))
+        rows = np.flatnonzero(training & (labels == name))[:quota]
+        chosen[rows] = True
+        room -= len(rows)
+    return chosen

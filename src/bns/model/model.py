@@ -1,0 +1,205 @@
+"""The Python interface. Verbs import their machinery when called: PyTorch takes seconds to load."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from bns.core.events import Listener, ignore
+from bns.core.records import Task
+from bns.data import Data, Inputs, ReadOptions, open_dataset
+from bns.model import exporting, inspecting, lifecycle
+from bns.model.names import named_or_only, normalise
+from bns.model.request import LearnOptions, Request
+from bns.model.results import (
+    Evaluation,
+    Exported,
+    Learned,
+    Predictions,
+    Preview,
+    Refreshed,
+    Removed,
+    Summary,
+    Updated,
+    VersionSummary,
+)
+from bns.store import Snapshot, Store
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from bns.model.job import Job
+    from bns.model.predicting import Predictor
+
+PathLike = str | os.PathLike[str]
+
+
+class Model:
+    """A model folder. It keeps no state of its own, so every call sees the folder as it is."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        device: str | None = None,
+        encoder: PathLike | None = None,
+        listener: Listener = ignore,
+    ) -> None:
+        """`encoder` is a folder with ResNet-18's weights; `listener` hears progress and notes."""
+        self.path = Path(path)
+        self._store = Store(path)
+        self._device, self._listener = device, listener
+        encoder = encoder or os.environ.get("BNS_ENCODER")
+        self._encoder = Path(encoder) if encoder else None
+
+    def __repr__(self) -> str:
+        return f"Model({str(self.path)!r})"
+
+    def learn(
+        self,
+        data: Data,
+        task: str | None = None,
+        *,
+        read: ReadOptions = ReadOptions(),
+        **options: Unpack[LearnOptions],
+    ) -> Learned:
+        """Learns one more task, and creates the folder if this is the first."""
+        request = Request(task=task, **options)
+        with open_dataset(data, read) as dataset, self._store.writing(create=True) as change:
+            job = self._job()
+            from bns.model import learning
+
+            return learning.learn(change, dataset, request, self._encoder, job)
+
+    def preview(
+        self,
+        data: Data,
+        task: str | None = None,
+        *,
+        read: ReadOptions = ReadOptions(),
+        **options: Unpack[LearnOptions],
+    ) -> Preview:
+        """What `learn` would read and hold out. It changes nothing."""
+        request = Request(task=task, **options)
+        reading = self._store.reading() if self._store.exists() else nullcontext()
+        with open_dataset(data, read) as dataset, reading as snapshot:
+            job = self._job()
+            from bns.model import learning
+
+            return learning.preview(snapshot, dataset, request, job)
+
+    def update(
+        self,
+        data: Data,
+        task: str | None = None,
+        *,
+        seed: int = 0,
+        effort: float = 1.0,
+        force: bool = False,
+        read: ReadOptions = ReadOptions(),
+    ) -> Updated:
+        """Teaches a task more. A clearly worse result is refused, unless `force` is set."""
+        request = Request(task=task, seed=seed, effort=effort)
+        with self._store.writing() as change, open_dataset(data, read) as dataset:
+            job = self._job()
+            from bns.model import updating
+
+            return updating.update(change, dataset, request, force, job)
+
+    def refresh(self, task: str | None = None, *, dry_run: bool = False) -> list[Refreshed]:
+        """Moves one task, or each, onto another task's layers if that is clearly better."""
+        with self._store.writing() as change:
+            job = self._job()
+            from bns.model import refreshing
+
+            return refreshing.refresh(change, task and normalise(task), dry_run, job)
+
+    def predict(self, images: Inputs, task: str | None = None) -> Predictions:
+        with self._store.reading() as snapshot:
+            record = _task(snapshot, task)
+            predictor = _predictor(snapshot, record, self._device)
+        from bns.model import predicting
+
+        return predicting.predict(record, predictor, images)
+
+    def evaluate(
+        self, data: Data, task: str | None = None, *, read: ReadOptions = ReadOptions()
+    ) -> Evaluation:
+        """On the `test` part of the data, else its `val` part, else all of it."""
+        from bns.model.memory import read_ledger
+
+        with self._store.reading() as snapshot:
+            record = _task(snapshot, task)
+            predictor = _predictor(snapshot, record, self._device)
+            ledger = read_ledger(snapshot, record) if record.version.memory else None
+        from bns.model import evaluating
+
+        with open_dataset(data, read) as dataset:
+            return evaluating.evaluate(record, predictor, ledger, dataset, self._job())
+
+    def inspect(self) -> Summary:
+        """Also checks every file against its checksum."""
+        with self._store.reading() as snapshot:
+            return inspecting.summarise(snapshot)
+
+    def history(self, task: str | None = None) -> list[VersionSummary]:
+        """The kept versions of one task, or of each, oldest first."""
+        with self._store.reading() as snapshot:
+            tasks = [_task(snapshot, task)] if task else inspecting.readable_tasks(snapshot)
+            return [version for record in tasks for version in inspecting.history(record)]
+
+    def rollback(self, task: str | None = None, to: int | None = None) -> VersionSummary:
+        """Returns a task to a kept version: by default, the one that it was made from."""
+        with self._store.writing() as change:
+            return lifecycle.roll_back(change, named_or_only(change, task), to)
+
+    def heirs(self, task: str) -> tuple[str, ...]:
+        """The tasks whose weights carry this one's learning, and would after its removal."""
+        with self._store.reading() as snapshot:
+            return lifecycle.heirs(snapshot, normalise(task))
+
+    def remove(self, task: str) -> Removed:
+        """Deletes a task for good, without asking."""
+        with self._store.writing() as change:
+            return lifecycle.remove(change, normalise(task))
+
+    def export(self, out: PathLike, task: str | None = None) -> Exported:
+        """As ONNX if `out` ends in .onnx, otherwise as a model folder that holds no images."""
+        out = Path(out)
+        exporting.check_target(out, self.path)
+        with self._store.reading() as snapshot:
+            record = _task(snapshot, task)
+            if out.suffix.lower() == ".onnx":
+                from bns.outputs.onnx_file import to_onnx
+
+                network = _predictor(snapshot, record, "cpu").network
+                exporting.write_file(out, to_onnx(record, network))
+            else:
+                exporting.write_model(out, record, snapshot.arrays)
+        return Exported(
+            task=record.name,
+            version=record.current,
+            path=str(out),
+            ancestors=record.version.ancestors,
+        )
+
+    def module(self, task: str | None = None) -> "nn.Module":
+        """A frozen copy of a task's network, from resized images in [0, 1] to logits."""
+        with self._store.reading() as snapshot:
+            return _predictor(snapshot, _task(snapshot, task), "cpu").network
+
+    def _job(self) -> "Job":
+        from bns.model.job import Job
+
+        return Job(self._listener, self._device)
+
+
+def _task(snapshot: Snapshot, name: str | None) -> Task:
+    return snapshot.task(named_or_only(snapshot, name))
+
+
+def _predictor(snapshot: Snapshot, task: Task, device: str | None) -> "Predictor":
+    from bns.model.predicting import Predictor
+    from bns.training.hardware import choose_device
+
+    return Predictor(task.version.route, snapshot.arrays, choose_device(device))

@@ -1,0 +1,172 @@
+"""`update`: more images, new classes or corrected labels for a task that exists."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bns.core.errors import DataError
+from bns.core.images import Images
+from bns.core.records import Task
+from bns.core.route import Route
+from bns.core.score import Score
+from bns.core.seeds import derive_seed
+from bns.data import Dataset, class_order
+from bns.data.wording import some
+from bns.model.intake import (
+    Intake,
+    Sides,
+    assign_sides,
+    require_two_classes,
+    take_in,
+    training_part,
+)
+from bns.model.job import Job
+from bns.model.lifecycle import require_own_routes
+from bns.model.memory import Ledger, memory_of, read_ledger, recall, remember
+from bns.model.names import named_or_only
+from bns.model.predicting import Predictor
+from bns.model.repository import Repository, as_source
+from bns.model.request import Request
+from bns.model.results import ClassChange, Updated
+from bns.model.versions import advance, default_mode, describe, gather, stamp, store_route
+from bns.networks.stages import is_pretrained
+from bns.search import revision
+from bns.search.effort import choose_effort
+from bns.search.executor import Executor
+from bns.search.regression import Answers, find_regression
+from bns.search.rounds import Rounds
+from bns.search.workbench import Lesson, Workbench
+from bns.store import Change
+
+
+def update(change: Change, dataset: Dataset, request: Request, force: bool, job: Job) -> Updated:
+    require_own_routes(change, "update")
+    task = change.task(named_or_only(change, request.task))
+    old, memory = task.version, memory_of(task)
+    architecture, old_classes = old.route.architecture, old.route.head.classes
+    _check_fit(task, dataset)
+
+    job.begin("reading images")
+    repository = Repository(change, job.say)
+    before = read_ledger(change, task)
+    sides = repository.sides(before)
+    intake = take_in(dataset, architecture.image_format, sides, job.say)
+    given = intake.images
+    seen = np.isin(given.hashes, before.hashes)
+    corrected = int((before.labels[before.rows_of(given.hashes[seen])] != given.labels[seen]).sum())
+
+    def report(
+        task: Task, reason: str | None, added: int = 0, comparison: tuple[ClassChange, ...] = ()
+    ) -> Updated:
+        return Updated(
+            **vars(describe(task, intake.read, added, job)),
+            accepted=reason is None,
+            reason=reason,
+            new_images=int((~seen).sum()),
+            corrected_labels=corrected,
+            new_classes=tuple(c for c in class_order(given.labels) if c not in old_classes),
+            comparison=comparison,
+        )
+
+    if seen.all() and not corrected:
+        return report(task, "it has already learned all these images, with these labels")
+
+    ledger = _extend(before, intake, sides, request.seed, job)
+    classes = require_two_classes(ledger.labels, f"With these labels, {task.name!r}")
+    if dropped := [name for name in old_classes if name not in classes]:
+        job.say(f"Every image of class {some(dropped)} now has another label, so that class goes.")
+    images = _merge(given, recall(change, task, before))
+    train, held_out = ledger.divide(images)
+
+    own = as_source(task)
+    materials = gather(architecture, classes, (own,), train)
+    lesson = Lesson(train, held_out, ledger.class_weights(train))
+    executor = Executor(Workbench(lesson, materials, repository.lookup, job.device), change.journal)
+    data_hash = given.fingerprint()
+    seed = derive_seed(request.seed, data_hash)
+    rounds = Rounds(executor, default_mode(materials, held_out), seed, job.listener)
+    effort = choose_effort(architecture, len(train), request.effort)
+    # New classes may be old ones' mirror images.
+    flips = old.flips and classes == old_classes
+    frozen_depth = old.plan.frozen_prefix if is_pretrained(architecture) else 0
+    winner = revision.update(own, frozen_depth, rounds, effort.flipping() if flips else effort)
+
+    job.begin("comparing with the old version")
+    route = store_route(change, winner, held_out)
+
+    def answers(route: Route) -> Answers:
+        logits = Predictor(route, repository.lookup, job.device).logits(held_out.pixels)
+        return Answers(route.head.classes, logits)
+
+    was, now = answers(old.route), answers(route)
+    right_now = now.right(held_out.labels)
+    comparison = _compare(held_out, classes, was.right(held_out.labels), right_now)
+    regression = find_regression(was, now, held_out.labels, np.isin(held_out.hashes, before.hashes))
+    if regression and not force:
+        change.commit()  # Clears the journal, which holds weights trained on the refused images.
+        return report(task, f"the new one is clearly worse: {regression}", 0, comparison)
+
+    version = replace(
+        old,
+        **stamp("update"),
+        seed=request.seed,
+        images=intake.read,
+        data_hash=data_hash,
+        plan=winner.plan,
+        flips=flips,
+        attempts=rounds.attempts,
+        held_out=Score(int(right_now.sum()), len(held_out)),
+        route=route,
+        memory=remember(change, ledger, images, classes, memory.signature, memory.packs),
+    )
+    task = advance(task, version)
+    change.commit(tasks=[task])
+    return report(task, None, winner.outcome.fresh_parameters, comparison)
+
+
+def _check_fit(task: Task, dataset: Dataset) -> None:
+    route = task.version.route
+    listing = training_part(dataset)
+    origin = dataset.name or "The data"
+    if set(listing.counts()).isdisjoint(route.head.classes):
+        raise DataError(
+            f"{origin} ({some(listing.counts())}) shares no class with {task.name!r} "
+            f"({some(route.head.classes)}). Check the task's name. To add classes, include an "
+            "image of an old one; to start another task, use `bns learn`."
+        )
+    if route.architecture.channels == 1 and not listing.survey().grey:
+        raise DataError(
+            f"{origin} is in colour, and {task.name!r} sees only grey. "
+            "Convert the images, or learn them as a new task."
+        )
+
+
+def _extend(before: Ledger, intake: Intake, sides: Sides, seed: int, job: Job) -> Ledger:
+    """The ledger with the given images. Their labels win, and old images keep their side."""
+    hashes, rows = np.unique(
+        np.concatenate([intake.images.hashes, before.hashes]), return_index=True
+    )
+    labels = np.concatenate([intake.images.labels, before.labels])[rows]
+    own_held_out = before.hashes[before.held_out]
+    sides = Sides(np.setdiff1d(sides.trained, own_held_out), sides.held_out)
+    return assign_sides(hashes, labels, intake.validation, sides, seed, job.say)
+
+
+def _merge(given: Images, remembered: Images) -> Images:
+    both = Images.join(given, remembered)
+    return both.take(np.unique(both.hashes, return_index=True)[1])
+
+
+def _compare(
+    held_out: Images, classes: tuple[str, ...], was: NDArray[np.bool_], now: NDArray[np.bool_]
+) -> tuple[ClassChange, ...]:
+    return tuple(
+        ClassChange(
+            name=name,
+            held_out_images=int((rows := held_out.labels == name).sum()),
+            correct_before=int(was[rows].sum()),
+            correct_after=int(now[rows].sum()),
+        )
+        for name in classes
+    )

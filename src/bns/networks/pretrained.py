@@ -1,0 +1,77 @@
+"""A pretrained timm network as stage weights, ready to be stored as a source."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import timm
+import torch
+from torch import nn
+
+from bns.core.errors import BnsError
+from bns.core.route import Architecture, Arrays
+from bns.networks import timm_stages
+from bns.networks.small import SMALL_NETWORKS
+from bns.networks.stages import empty_stages
+from bns.networks.state import arrays_of, assign
+from bns.networks.weights import load_pretrained, weights_file
+
+
+@dataclass(frozen=True)
+class _Normalisation:
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class _Config:
+    """The part of timm's config.json that matters here."""
+
+    architecture: str
+    pretrained_cfg: _Normalisation
+
+
+def full_name(network: str) -> str:
+    """A timm name or a folder, as a name whose tag says which weights are meant."""
+    if timm.is_model(network):
+        tagged = timm.list_pretrained(f"{network.partition('.')[0]}.*")
+        if "." not in network and tagged:
+            return f"{network}.{timm.get_pretrained_cfg(network).tag}"  # type: ignore[union-attr]
+        if network in tagged:
+            return network
+        raise BnsError(f"timm has no weights {network!r}. It has: {', '.join(tagged) or 'none'}.")
+    if Path(network).is_dir():
+        with weights_file(Path(network)).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return f"{_read_config(Path(network)).architecture}.local-{digest[:12]}"
+    raise BnsError(
+        f"There is no network {network!r}. Choose {', '.join(SMALL_NETWORKS)}, a timm name such as "
+        "resnet18, or a folder with a timm network's config.json and model.safetensors."
+    )
+
+
+def pretrained_stages(architecture: Architecture, folder: Path | None) -> list[Arrays]:
+    name, size = architecture.network, architecture.size
+    stages = empty_stages(architecture)  # Refuses a family that it cannot cut, before any download.
+    overlay = msgspec.to_builtins(_read_config(folder).pretrained_cfg) if folder else {}
+    remedy = "name that folder, which needs config.json too, with --network"
+    model = load_pretrained(name, size, folder, remedy, **overlay)
+    image = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    expected = model(timm_stages.standardise(model)(image))
+    weights = [arrays_of(stage) for stage in timm_stages.cut(model)]
+    rebuilt = nn.Sequential(*map(assign, stages, weights)).eval()
+    unstored = any(buffer.is_meta for buffer in rebuilt.buffers())
+    if unstored or not torch.allclose(rebuilt(image), expected, atol=1e-4):
+        raise BnsError(f"bns cannot cut {name} into stages. Choose a plain {timm_stages.FAMILIES}.")
+    return weights
+
+
+def _read_config(folder: Path) -> _Config:
+    try:
+        return msgspec.json.decode((folder / "config.json").read_bytes(), type=_Config)
+    except (OSError, msgspec.DecodeError) as error:
+        raise BnsError(
+            f"{folder / 'config.json'} is not the configuration of a timm network ({error}). "
+            "Copy it from where the weights came from."
+        ) from error

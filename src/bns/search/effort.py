@@ -1,0 +1,53 @@
+"""How hard to train and search. It follows the size of the data, never the clock."""
+
+import math
+from dataclasses import dataclass, replace
+
+from bns.core.route import Architecture
+from bns.networks.stages import is_pretrained
+from bns.training.recipe import Augmentation, Recipe
+
+_ROW_STEP = 128
+"""Subsamples are whole chunks of the prefix cache."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    recipe: Recipe
+    """A full training."""
+    rows: int
+    rounds: int
+    """The agent's updates."""
+    episodes: int = 4
+    """Plans that the agent proposes in each round."""
+
+    def shortened(self, share: float) -> "Effort":
+        """About this share of a full training: fewer epochs first, then fewer images."""
+        seen = share * self.recipe.epochs * self.rows
+        rows = min(self.rows, _ROW_STEP * math.ceil(seen / 2 / _ROW_STEP))
+        return replace(
+            self, rows=rows, recipe=replace(self.recipe, epochs=max(1, round(seen / rows)))
+        )
+
+    def flipping(self) -> "Effort":
+        augmentation = replace(self.recipe.augmentation, flip=True)
+        return replace(self, recipe=replace(self.recipe, augmentation=augmentation))
+
+
+def choose_effort(architecture: Architecture, images: int, scale: float = 1.0) -> Effort:
+    def epochs(at_one_image: int, least: int, most: int) -> int:
+        return max(1, round(scale * min(most, max(least, at_one_image / math.sqrt(images)))))
+
+    if is_pretrained(architecture):
+        recipe = Recipe(epochs=epochs(80, 2, 8), batch=16, rate=1e-4, optimiser="adam")
+        return Effort(recipe=recipe, rows=images, rounds=1)
+    batch = 32 if images < 800 else 64 if images < 5000 else 128
+    recipe = Recipe(
+        epochs=epochs(1100, 6, 60),
+        batch=batch,
+        rate=0.02 * math.sqrt(batch / 32),
+        label_smoothing=0.1,
+        # A dense layer has to learn each position anew.
+        augmentation=Augmentation(shift=1 if architecture.network == "mlp" else 2),
+    )
+    return Effort(recipe=recipe, rows=images, rounds=max(1, round(3 * min(scale, 1))))

@@ -1,0 +1,95 @@
+"""The search for a new task's route: many short trainings, a few longer, one or two in full."""
+
+from collections.abc import Mapping, Sequence
+
+from bns.core.plan import Action, Materials, Plan
+from bns.networks.stages import stage_shapes
+from bns.search.agent import Agent
+from bns.search.effort import Effort
+from bns.search.evidence import best_temperature, costs, standard_error
+from bns.search.modes import Mode
+from bns.search.rounds import Result, Rounds
+from bns.search.space import Space, Step, locked_depth
+from bns.search.state import Kinship
+
+_SCOUTING_SHARE = 1 / 16
+_HEAT_SHARE = 1 / 5
+_CHALLENGERS_IN_HEAT = 3
+
+
+def make_space(materials: Materials, sources: Mapping[str, Kinship], mode: Mode) -> Space:
+    def possible(action: Action) -> bool:
+        return len(sources) >= {Action.NEW: 0, Action.FUSE: 2}.get(action, 1)
+
+    shapes = stage_shapes(materials.architecture)
+    total = sum(shape.parameters for shape in shapes)
+    locked = locked_depth(materials.architecture)
+    steps = tuple(
+        Step(tuple(filter(possible, mode.actions(shape))), shape.parameters / total)
+        for shape in shapes[locked:]
+    )
+    heads = frozenset(
+        source.name
+        for source in materials.sources
+        if source.head and set(source.head.classes) & set(materials.classes)
+    )
+    return Space(steps=steps, sources=sources, heads=heads, locked=locked)
+
+
+def search(space: Space, agent: Agent, rounds: Rounds, effort: Effort) -> Result:
+    finalists = list(dict.fromkeys(rounds.mode.obvious_plans(space)))
+    if space.sources:
+        scouted = _scout(finalists, space, agent, rounds, effort.shortened(_SCOUTING_SHARE))
+        finalists = _heat(scouted, rounds, effort.shortened(_HEAT_SHARE))
+    winner = rounds.best(*rounds.run("training", finalists, effort, until=0.85, final=True))
+    if _mirrors_are_no_harder(winner, rounds):
+        name = "training with flips"
+        (flipped,) = rounds.run(name, [winner.plan], effort.flipping(), until=1.0, final=True)
+        winner = rounds.best(flipped, winner)
+    return winner
+
+
+def _scout(
+    obvious: Sequence[Plan], space: Space, agent: Agent, rounds: Rounds, effort: Effort
+) -> list[Result]:
+    """The obvious plans, then the agent's. The plan to beat stays first."""
+    tried: dict[Plan, Result] = {}
+
+    def attempt(plans: Sequence[Plan], number: int) -> list[float]:
+        untried = [plan for plan in dict.fromkeys(plans) if plan not in tried]
+        until = 0.3 * (number + 1) / (effort.rounds + 1)
+        tried.update((r.plan, r) for r in rounds.run("trying plans", untried, effort, until=until))
+        return [tried[plan].reward for plan in plans]
+
+    attempt(obvious, 0)
+    for number in range(1, effort.rounds + 1):
+        episodes = agent.propose(space, effort.episodes)
+        agent.reinforce(episodes, attempt([episode.plan for episode in episodes], number))
+    return list(tried.values())
+
+
+def _heat(scouted: Sequence[Result], rounds: Rounds, effort: Effort) -> list[Plan]:
+    """The plan to beat, and the best other plan if a longer training puts that one ahead."""
+
+    def merit(result: Result) -> float:
+        return rounds.mode.merit(result.outcome)
+
+    others = sorted(scouted[1:], key=merit, reverse=True)[:_CHALLENGERS_IN_HEAT]
+    plans = [result.plan for result in (scouted[0], *others)]
+    results = rounds.run("comparing the best", plans, effort, until=0.5)
+    return list(dict.fromkeys([plans[0], max(results, key=merit).plan]))
+
+
+def _mirrors_are_no_harder(result: Result, rounds: Rounds) -> bool:
+    """Whether a network that never saw a mirror image answers them as well as the originals.
+
+    If it does, left and right mean nothing in this task, and flips are free data.
+    """
+    outcome, targets_N = result.outcome, rounds.targets_N
+    if not len(outcome.mirrored_NC) or result.plan.frozen_prefix == len(result.plan.choices):
+        return False
+    temperature = best_temperature(outcome.logits_NC, targets_N)
+    plain_N = costs(outcome.logits_NC, targets_N, temperature)
+    extra_N = costs(outcome.mirrored_NC, targets_N, temperature) - plain_N
+    # The second bound keeps a handful of images, whose noise excuses anything, from deciding.
+    return bool(extra_N.mean() <= min(2 * standard_error(extra_N), plain_N.mean() / 2))

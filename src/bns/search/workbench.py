@@ -1,0 +1,182 @@
+"""Runs trials. An outcome depends on the trial and the images alone, never on earlier trials."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from bns.core.images import Images
+from bns.core.plan import Action, Materials
+from bns.core.route import Arrays, Digest, Layer, Lookup, Route
+from bns.networks.build import build_network, capture_route, load_network, load_trunk
+from bns.networks.gate import Gate
+from bns.networks.network import Network, is_trained
+from bns.networks.stages import is_pretrained, stage_shapes
+from bns.search.protection import Protection, transplant
+from bns.search.space import locked_depth
+from bns.search.trial import Outcome, Trial
+from bns.training.anchor import Anchor
+from bns.training.batches import as_input, batches, chunks
+from bns.training.fit import fit
+from bns.training.hardware import mixed_precision, place, seeded
+from bns.training.inference import infer
+from bns.training.prefix import CACHE_BYTES, PrefixCache, View
+from bns.training.probe import fit_head
+
+_VIEWS = 8
+"""How many augmented renderings of the training images a frozen prefix is run on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The images of one search. Any leading part of `train` is a fair sample of it."""
+
+    train: Images
+    held_out: Images
+    class_weights: Mapping[str, float] = field(default_factory=dict)
+    """How many images each training image of a class stands for, where that is not one."""
+    witnesses: Mapping[str, Images] = field(default_factory=dict)
+    """Old tasks' held-out images."""
+
+
+class Workbench:
+    def __init__(
+        self, lesson: Lesson, materials: Materials, lookup: Lookup, device: torch.device
+    ) -> None:
+        self.lesson, self.materials, self.lookup, self.device = lesson, materials, lookup, device
+        self._pixels = {
+            "train": torch.from_numpy(lesson.train.pixels).to(device),
+            "held out": torch.from_numpy(lesson.held_out.pixels).to(device),
+        }
+        self.targets_N = torch.from_numpy(lesson.train.targets(materials.classes)).to(device)
+        weights = [lesson.class_weights.get(name, 1.0) for name in materials.classes]
+        self._weights_C = torch.tensor(weights, dtype=torch.float32, device=device)
+        self._prefixes = PrefixCache(locked_depth(materials.architecture))
+
+    def features(self, layers: Sequence[Layer], rows: int) -> Tensor:
+        """A stored trunk's outputs on the first training images."""
+        trunk = load_trunk(self.materials.architecture, layers, self.lookup)
+        placed = [place(position, self.device) for position in trunk]
+        pixels = self._pixels["train"][:rows]
+        return self._prefixes.outputs(placed, layers, pixels, View("train")).flatten(1).float()
+
+    def run(
+        self, trial: Trial, on_progress: Callable[[float], None] = lambda done: None
+    ) -> Outcome:
+        start = time.perf_counter()
+        plan, materials = trial.plan, trial.materials
+        with seeded(trial.seed):
+            network = place(build_network(plan, materials, self.lookup), self.device)
+            protection = Protection(network, plan, materials, self.lookup)
+            depth = self._cached_depth(trial)
+            top = network.after(depth)
+            inputs = partial(self._inputs, network, trial, depth)
+            all_frozen = plan.frozen_prefix == len(plan.choices)
+            if all_frozen or is_pretrained(materials.architecture):
+                # A random head would wreck good layers in the first steps of fine-tuning.
+                features = self._forward(top.trunk, inputs(View("train"))).flatten(1)
+                fit_head(top.head, features, self.targets_N[: trial.rows], self._weights_C)
+            if not all_frozen:
+                self._train(network, top, inputs, protection, trial, on_progress)
+            logits = self._forward(top, inputs(View("held out")))
+            mirrored = logits[:0]
+            if trial.final and not is_pretrained(materials.architecture):
+                mirrored = self._forward(network, self._pixels["held out"].flip(-1))
+            route, retained = None, []
+            fresh: dict[Digest, Arrays] = {}
+            if trial.final or trial.witnesses:
+                route, fresh = capture_route(network, plan, materials)
+                if trial.protects:
+                    route = protection.add_claims(route, fresh)
+                retained = [self._retained(*witness, route, fresh) for witness in trial.witnesses]
+        return Outcome(
+            logits_NC=logits.float().cpu().numpy(),
+            mirrored_NC=mirrored.float().cpu().numpy(),
+            growth=sum(p.numel() for p in network.parameters() if p.requires_grad),
+            retained=tuple(retained),
+            seconds=time.perf_counter() - start,
+            route=route if trial.final else None,
+            fresh=fresh if trial.final else {},
+        )
+
+    def _train(
+        self,
+        network: Network,
+        top: Network,
+        inputs: Callable[[View], Tensor],
+        protection: Protection,
+        trial: Trial,
+        on_progress: Callable[[float], None],
+    ) -> None:
+        recipe, rows = trial.recipe, trial.rows
+        steps, epoch_steps = recipe.steps(rows), recipe.steps_per_epoch(rows)
+        anchored = [
+            parameter
+            for choice, position in zip(trial.plan.choices, network.positions, strict=True)
+            if choice.action.trains_body and choice.action is not Action.NEW
+            for parameter in position.body.parameters()
+        ]
+        anchor = Anchor(anchored, recipe.anchor)
+        gates = [part for part in top.modules() if isinstance(part, Gate) and is_trained(part)]
+
+        def inputs_of_epoch(epoch: int) -> Tensor:
+            number = epoch % _VIEWS if recipe.augmentation else 0
+            return inputs(View("train", recipe.augmentation, number))
+
+        def loss(x: Tensor, targets: Tensor) -> Tensor:
+            smoothing = recipe.label_smoothing
+            return cross_entropy(top(x), targets, self._weights_C, label_smoothing=smoothing)
+
+        def adjust_gradients(step: int) -> None:
+            anchor.pull(step)
+            protection.block_gradients()
+
+        def after_step(step: int) -> None:
+            for gate in gates:
+                gate.anneal(((step + 1) % epoch_steps + 0.5) / epoch_steps)
+            on_progress((step + 1) / steps)
+
+        fit(
+            top,
+            batches(inputs_of_epoch, self.targets_N[:rows], recipe),
+            recipe,
+            steps,
+            loss=loss,
+            adjust_gradients=adjust_gradients,
+            after_step=after_step,
+        )
+
+    def _cached_depth(self, trial: Trial) -> int:
+        """The frozen prefix, if its outputs fit the cache; otherwise it runs in every step."""
+        depth = trial.plan.frozen_prefix
+        if depth in (0, len(trial.plan.choices)):
+            return depth
+        views = min(_VIEWS, trial.recipe.epochs) if trial.recipe.augmentation else 1
+        values = stage_shapes(trial.materials.architecture)[depth - 1].outputs * trial.rows * views
+        return depth if 4 * values <= CACHE_BYTES else 0
+
+    def _inputs(self, network: Network, trial: Trial, depth: int, view: View) -> Tensor:
+        """What the layer at `depth` receives. Bare pixels are augmented later, afresh."""
+        pixels = self._pixels[view.images][: trial.rows if view.images == "train" else None]
+        if depth == 0:
+            return pixels
+        layers = [trial.materials.layers(trial.plan.choices[d], d)[0] for d in range(depth)]
+        return self._prefixes.outputs(network.positions[:depth], layers, pixels, view)
+
+    @torch.no_grad()
+    def _forward(self, module: nn.Module, x: Tensor) -> Tensor:
+        module.eval()
+        with mixed_precision(self.device):
+            pieces = chunks(x, self.materials.architecture.size)
+            return torch.cat([module(as_input(piece)).clone() for piece in pieces])
+
+    def _retained(self, name: str, old: Route, trunk: Route, fresh: dict[Digest, Arrays]) -> float:
+        network = load_network(transplant(old, trunk), lambda d: fresh.get(d) or self.lookup(d))
+        images = self.lesson.witnesses[name]
+        logits = infer(place(network, self.device), images.pixels, self.device)
+        return float(np.mean(logits.argmax(1) == images.targets(old.head.classes)))
