@@ -26,7 +26,7 @@ def shortlist(
         return {}
     related = {name: similarity(signature_F, old_F, measures) for name, old_F in signatures.items()}
     latest, kinship = related.popitem()
-    nearest = sorted(reversed(related), key=lambda name: -related[name].cosine)[: SHORTLIST - 1]
+    nearest = sorted(related, key=lambda name: related[name].cosine)[::-1][: SHORTLIST - 1]
     return {latest: replace(kinship, latest=1.0)} | {name: related[name] for name in nearest}
 
 
