@@ -41,11 +41,11 @@ def choose_effort(architecture: Architecture, images: int, scale: float = 1.0) -
     if is_pretrained(architecture):
         recipe = Recipe(epochs=epochs(80, 2, 8), batch=16, rate=1e-4, optimiser="adam")
         return Effort(recipe=recipe, rows=images, rounds=1)
-    batch = 32 if images < 800 else 64 if images < 5000 else 128
+    batch, rate = (32, 0.02) if images < 800 else (64, 0.03) if images < 5000 else (128, 0.06)
     recipe = Recipe(
         epochs=epochs(1100, 6, 60),
         batch=batch,
-        rate=0.02 * math.sqrt(batch / 32),
+        rate=rate,
         label_smoothing=0.1,
         # A dense layer has to learn each position anew.
         augmentation=Augmentation(shift=1 if architecture.network == "mlp" else 2),

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 _RIDGE_PENALTIES = (0.01, 0.1, 1.0)
-_HEAD_PENALTY = 0.003
+_HEAD_PENALTY = 0.1
 """Both are for features scaled to a mean squared length of one."""
 
 
