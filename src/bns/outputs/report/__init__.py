@@ -1,0 +1,1 @@
+"""A model as one HTML page, and as one diagram. Only the page loads matplotlib."""
