@@ -266,3 +266,15 @@ def export(
     from bns.cli import reports
 
     _print(bns.Model(model).export(out, task), as_json, reports.exported)
+
+
+@app.command()
+def report(
+    model: o.ModelPath,
+    out: Annotated[Path, Argument(metavar="OUT.html", help="The page to write.")],
+    images: Annotated[bool, Option(help="Show the worst mistakes as thumbnails.")] = True,
+    device: o.Device = None,
+) -> None:
+    """Write one self-contained page about a model."""
+    bns.Model(model, device=device).report(out, images=images)
+    show(f"Wrote {out}.")

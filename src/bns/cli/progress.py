@@ -15,19 +15,20 @@ _LINE_SECONDS = 30
 
 
 class _Clock:
-    """Estimates the time left from the pace since training began."""
+    """Estimates the time left from the pace since the first step, which is slow to start."""
 
     def __init__(self) -> None:
-        self._began = time.monotonic()
+        self._first: tuple[float, float] | None = None
 
     def time_left(self, done: float | None) -> str:
-        now = time.monotonic()
         if done is None:
-            self._began = now
+            self._first = None
             return ""
-        if done < 0.02:
+        now = time.monotonic()
+        began, done_then = self._first = self._first or (now, done)
+        if done - done_then < 0.03:
             return ""
-        minutes, seconds = divmod(round((now - self._began) * (1 - done) / done), 60)
+        minutes, seconds = divmod(round((now - began) * (1 - done) / (done - done_then)), 60)
         return f"{done:.0%}, about {minutes}:{seconds:02} left"
 
 

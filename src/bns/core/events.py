@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from bns.core.plan import Plan
+if TYPE_CHECKING:  # A plan brings NumPy, which `bns --help` does without.
+    from bns.core.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Candidate:
     """One network that the search trained and scored."""
 
     round: str
-    plan: Plan
+    plan: "Plan"
     reward: float
     accuracy: float
     seconds: float

@@ -33,7 +33,7 @@ class Choice:
 
     action: Action
     sources: tuple[str, ...] = ()
-    """None for `new`, several for `fuse`, otherwise one."""
+    """Empty for `new`, several for `fuse`, otherwise one."""
     masked: bool = False
 
     @property

@@ -15,7 +15,8 @@ from bns.networks.small import SMALL_NETWORKS
 from bns.store import Change
 
 PHOTO_NETWORK = "vit_small_patch14_dinov2.lvd142m"
-_PHOTO_SIZE = 224
+_USUAL_SIZES = {"mlp": 28, "alexnet": 32, PHOTO_NETWORK: 154}
+"""At 154 pixels the photo network was as accurate as at 224, and over twice as fast."""
 _LARGEST_THUMBNAIL = 64
 _SIZES = {"mlp": (MIN_IMAGE_SIZE, 128), "alexnet": (32, 128), "convnet": (MIN_IMAGE_SIZE, 256)}
 """Dense layers grow with the image's area."""
@@ -33,8 +34,7 @@ def choose_architecture(
         if mode == "paper":
             raise BnsError(f"Paper mode has no pretrained networks. Use {', '.join(_SIZES)}.")
     if size is None:
-        usual = {"mlp": 28, "alexnet": 32, "convnet": 32 if survey.side <= 32 else 64}
-        size = usual.get(network, _PHOTO_SIZE)
+        size = (_USUAL_SIZES | {"convnet": 32 if survey.side <= 32 else 64}).get(network, 224)
     least, most = _SIZES.get(network, _PRETRAINED_SIZES)
     if not least <= size <= most:
         raise BnsError(f"{network} takes an --image-size from {least} to {most}, not {size}.")

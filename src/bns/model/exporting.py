@@ -9,11 +9,9 @@ from bns.core.route import Lookup
 from bns.store import Store
 
 
-def check_target(out: Path, model: Path) -> None:
+def check_outside(out: Path, model: Path) -> None:
     if out.resolve().is_relative_to(model.resolve()):
-        raise ModelError(f"{out} is inside the model. Export to somewhere else.")
-    if out.suffix.lower() != ".onnx" and Store(out).exists():
-        raise ModelError(f"{out} already holds a model. Export to a new folder.")
+        raise ModelError(f"{out} is inside the model. Write to somewhere else.")
 
 
 def write_file(out: Path, content: bytes) -> None:
@@ -31,6 +29,8 @@ def write_file(out: Path, content: bytes) -> None:
 
 
 def write_model(out: Path, task: Task, lookup: Lookup) -> None:
+    if Store(out).exists():
+        raise ModelError(f"{out} already holds a model. Write to a new folder.")
     version = replace(task.version, parent=None, memory=None)
     alone = Task(name=task.name, current=task.current, versions=(version,), private=task.private)
     with Store(out).writing(create=True) as change:

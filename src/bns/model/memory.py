@@ -1,13 +1,14 @@
 """What a task remembers of its data: a ledger of every image, and the pixels of some."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bns.core.errors import ModelError
+from bns.core.errors import DamagedFileError, ModelError
 from bns.core.images import HASH_DTYPE, Hashes, Images
 from bns.core.records import Memory, Task
 from bns.core.route import Arrays, Digest
@@ -16,6 +17,7 @@ from bns.store import Change, Snapshot, pack_images, packed_hashes, unpack_image
 EXEMPLARS = 1000
 """Training images kept for each task, divided evenly among its classes."""
 MIN_EXEMPLARS_PER_CLASS = 5
+_SIGNATURE_LENGTH = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +56,16 @@ def memory_of(task: Task) -> Memory:
 def read_ledger(snapshot: Snapshot, task: Task) -> Ledger:
     arrays = snapshot.arrays(memory_of(task).ledger)
     classes = np.array(task.version.route.head.classes, dtype=object)
-    hashes = arrays["hashes"].view(HASH_DTYPE)[:, 0]
-    return Ledger(hashes, classes[arrays["targets"]], arrays["held_out"])
+    with _expecting("ledger", task):
+        hashes = arrays["hashes"].view(HASH_DTYPE)[:, 0]
+        labels = classes[arrays["targets"].reshape(hashes.shape)]
+        return Ledger(hashes, labels, arrays["held_out"].reshape(hashes.shape).astype(bool))
+
+
+def read_signature(snapshot: Snapshot, task: Task) -> NDArray[np.float32]:
+    arrays = snapshot.arrays(memory_of(task).signature)
+    with _expecting("signature", task):
+        return arrays["features"].reshape(_SIGNATURE_LENGTH)
 
 
 def recall(snapshot: Snapshot, task: Task, ledger: Ledger) -> Images:
@@ -63,8 +73,10 @@ def recall(snapshot: Snapshot, task: Task, ledger: Ledger) -> Images:
     pixels, hashes = zip(
         *(unpack_images(snapshot.arrays(pack)) for pack in memory_of(task).packs), strict=True
     )
-    distinct, rows = np.unique(np.concatenate(hashes), return_index=True)
-    return Images(np.concatenate(pixels)[rows], ledger.labels[ledger.rows_of(distinct)], distinct)
+    with _expecting("images", task):
+        distinct, rows = np.unique(np.concatenate(hashes), return_index=True)
+        labels = ledger.labels[ledger.rows_of(distinct)]
+        return Images(np.concatenate(pixels)[rows], labels, distinct)
 
 
 def remember(
@@ -94,6 +106,17 @@ def remember(
         "held_out": ledger.held_out,
     }
     return Memory(ledger=change.put(arrays), packs=tuple(kept), signature=signature)
+
+
+@contextmanager
+def _expecting(what: str, task: Task) -> Iterator[None]:
+    """A checksum shows that a file is whole, not that a record points at the right kind."""
+    try:
+        yield
+    except (LookupError, ValueError) as error:
+        raise DamagedFileError(
+            f"The record of {task.name!r} does not fit its {what}. Restore the model from a backup."
+        ) from error
 
 
 def _exemplars(labels: NDArray[np.object_], training: NDArray[np.bool_]) -> NDArray[np.bool_]:

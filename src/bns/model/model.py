@@ -55,6 +55,14 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
 
+    def _repr_html_(self) -> str | None:
+        from bns.model.reporting import diagram_svg
+
+        if not self._store.exists():
+            return None
+        with self._store.reading() as snapshot:
+            return diagram_svg(snapshot)
+
     def learn(
         self,
         data: Data,
@@ -166,7 +174,7 @@ class Model:
     def export(self, out: PathLike, task: str | None = None) -> Exported:
         """As ONNX if `out` ends in .onnx, otherwise as a model folder that holds no images."""
         out = Path(out)
-        exporting.check_target(out, self.path)
+        exporting.check_outside(out, self.path)
         with self._store.reading() as snapshot:
             record = _task(snapshot, task)
             if out.suffix.lower() == ".onnx":
@@ -182,6 +190,15 @@ class Model:
             path=str(out),
             ancestors=record.version.ancestors,
         )
+
+    def report(self, out: PathLike, *, images: bool = True) -> None:
+        """Writes one self-contained HTML page, with thumbnails of mistakes if `images`."""
+        from bns.model.reporting import report_html
+
+        exporting.check_outside(Path(out), self.path)
+        with self._store.reading() as snapshot:
+            page = report_html(snapshot, images=images, device=self._device)
+        exporting.write_file(Path(out), page.encode())
 
     def module(self, task: str | None = None) -> "nn.Module":
         """A frozen copy of a task's network, from resized images in [0, 1] to logits."""

@@ -4,34 +4,39 @@ from dataclasses import replace
 
 import numpy as np
 
+from bns.core.errors import ModelError
 from bns.core.records import Task
 from bns.core.score import Score
 from bns.model.job import Job
 from bns.model.lifecycle import require_own_routes
-from bns.model.memory import memory_of, read_ledger, recall
+from bns.model.memory import read_ledger, read_signature, recall
 from bns.model.predicting import Predictor
 from bns.model.repository import Repository
 from bns.model.results import Refreshed
 from bns.model.versions import advance, default_mode, gather, score, stamp, store_route
 from bns.search import revision
 from bns.search.effort import choose_effort
-from bns.search.evidence import chance_of_no_gain, costs
+from bns.search.evidence import clearly_gains
 from bns.search.executor import Executor
 from bns.search.kinship import probe, shortlist
 from bns.search.rounds import Rounds
 from bns.search.workbench import Lesson, Workbench
 from bns.store import Change
 
-_LEVEL = 0.05
-"""The chance of moving a task for no gain, however many sources are ever tried for it."""
-
 
 def refresh(change: Change, name: str | None, dry_run: bool, job: Job) -> list[Refreshed]:
     require_own_routes(change, "refresh")
     repository = Repository(change, job.say)
-    tasks = [change.task(one) for one in (change.names if name is None else [name])]
-    outcomes = [_refresh_task(change, repository, task, job) for task in tasks]
-    change.commit(tasks=[] if dry_run else [moved for _, moved in outcomes if moved])
+    outcomes = []
+    for one in change.names if name is None else [name]:
+        try:
+            outcomes.append(_refresh_task(change, repository, change.task(one), job))
+        except ModelError as error:
+            if name is not None:
+                raise
+            job.say(f"The task {one!r} stays as it is. {error}")
+    if moved := [task for _, task in outcomes if task and not dry_run]:
+        change.commit(tasks=moved)
     return [figures for figures, _ in outcomes]
 
 
@@ -48,7 +53,7 @@ def _refresh_task(
         architecture, task.allowed_sources, classes, [old.route.layers]
     )
     signatures.pop(task.name, None)
-    related = shortlist(repository.lookup(memory_of(task).signature)["features"], signatures)
+    related = shortlist(read_signature(change, task), signatures)
     sources = repository.sources(related)
     if not sources:
         return unmoved, None
@@ -63,7 +68,7 @@ def _refresh_task(
     lesson = Lesson(train, held_out, ledger.class_weights(train))
     workbench = Workbench(lesson, materials, repository.lookup, job.device)
     kinship = {source.name: probe(workbench, source, related[source.name]) for source in sources}
-    executor = Executor(workbench, change.journal)
+    executor = Executor(workbench)
     rounds = Rounds(executor, default_mode(materials, held_out), old.seed, job.listener)
     best = revision.refresh(kinship, rounds, choose_effort(architecture, len(train)))
 
@@ -74,14 +79,12 @@ def _refresh_task(
         Score(int((logits.argmax(1) == targets_N).sum()), len(held_out))
         for logits in (before_NC, after_NC)
     )
-    doubt = chance_of_no_gain(costs(before_NC, targets_N) - costs(after_NC, targets_N))
     figures = Refreshed(
         task=task.name,
         source=best.plan.sources[0],
         accuracy_before=before.accuracy,
         accuracy_after=after.accuracy,
-        # Surer answers to the same images are no reason to move.
-        gains=after.correct > before.correct and doubt < _LEVEL / len(signatures),
+        gains=clearly_gains(before_NC, after_NC, targets_N, len(signatures)),
     )
     if not figures.gains:
         return figures, None

@@ -11,7 +11,7 @@ from bns.core.plan import PRETRAINED, Plan, Source
 from bns.core.records import Task
 from bns.core.route import Architecture, Layer, Lookup
 from bns.model.intake import NO_HASHES, Say, Sides
-from bns.model.memory import Ledger, memory_of, read_ledger
+from bns.model.memory import Ledger, read_ledger, read_signature
 from bns.model.names import normalise
 from bns.store import Snapshot
 
@@ -23,6 +23,7 @@ class Repository:
         self._say = say
         self.tasks: dict[str, Task] = {}
         self._ledgers: list[Ledger] = []
+        self._signatures: dict[str, np.ndarray] = {}
         if snapshot is None:
             return
         self.lookup: Lookup = cache(snapshot.arrays)
@@ -31,7 +32,7 @@ class Repository:
                 task = snapshot.task(name)
                 if task.version.memory and not task.private:
                     self._ledgers.append(read_ledger(snapshot, task))
-                    self.lookup(task.version.memory.signature)
+                    self._signatures[name] = read_signature(snapshot, task)
                     self.tasks[name] = task
             except DamagedFileError as error:
                 self._pass_over(name, error)
@@ -70,7 +71,7 @@ class Repository:
                 and (allowed is None or name in allowed)
                 and (source.layers not in trunks or head_is_of_use)
             ):
-                found[name] = self.lookup(memory_of(task).signature)["features"]
+                found[name] = self._signatures[name]
                 trunks.add(source.layers)
         return found
 

@@ -83,8 +83,7 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
     materials = gather(architecture, classes, (own,), train)
     lesson = Lesson(train, held_out, ledger.class_weights(train))
     executor = Executor(Workbench(lesson, materials, repository.lookup, job.device), change.journal)
-    data_hash = given.fingerprint()
-    seed = derive_seed(request.seed, data_hash)
+    seed = derive_seed(request.seed, images.fingerprint())
     rounds = Rounds(executor, default_mode(materials, held_out), seed, job.listener)
     effort = choose_effort(architecture, len(train), request.effort)
     # New classes may be old ones' mirror images.
@@ -112,7 +111,7 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
         **stamp("update"),
         seed=request.seed,
         images=intake.read,
-        data_hash=data_hash,
+        data_hash=given.fingerprint(),
         plan=winner.plan,
         flips=flips,
         attempts=rounds.attempts,

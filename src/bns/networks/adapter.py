@@ -14,21 +14,23 @@ class Branch(nn.Sequential):
         if isinstance(site, nn.Linear):
             parts = [nn.Linear(inputs, RANK, bias=False), nn.Linear(RANK, outputs, bias=False)]
         elif site.kernel_size == (1, 1):
-            down = nn.Conv2d(inputs, RANK, 1, site.stride[0], bias=False)
+            down = nn.Conv2d(inputs, RANK, 1, bias=False)
             parts = [down, nn.Conv2d(RANK, outputs, 1, bias=False)]
         else:
-            parts = [nn.Conv2d(inputs, outputs, 1, site.stride[0], bias=False)]
+            parts = [nn.Conv2d(inputs, outputs, 1, bias=False)]
         nn.init.zeros_(parts[-1].weight)
         super().__init__(*parts)
 
     def add_to(self, site: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        extra = self(inputs[0])
+        x = inputs[0]
         if isinstance(site, nn.Conv2d):
+            # Strided here: oneDNN corrupts memory in a strided 1x1 convolution of few channels.
+            x = x[..., :: site.stride[0], :: site.stride[1]]
             # An unpadded convolution shrinks the map and a 1x1 does not.
             height, width = output.shape[-2:]
-            top, left = (extra.shape[-2] - height) // 2, (extra.shape[-1] - width) // 2
-            extra = extra[..., top : top + height, left : left + width]
-        return output + extra
+            top, left = (x.shape[-2] - height) // 2, (x.shape[-1] - width) // 2
+            x = x[..., top : top + height, left : left + width]
+        return output + self(x)
 
 
 def attach_adapter(body: nn.Module) -> nn.ModuleList:

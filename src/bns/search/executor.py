@@ -20,7 +20,7 @@ class Journal(Protocol):
 
 
 class Executor:
-    def __init__(self, workbench: Workbench, journal: Journal) -> None:
+    def __init__(self, workbench: Workbench, journal: Journal | None = None) -> None:
         self.workbench = workbench
         self._journal = journal
         lesson = workbench.lesson
@@ -42,11 +42,12 @@ class Executor:
 
         for trial in trials:
             key = digest_of(msgspec.json.encode([self._circumstances, trial]))
-            if remembered := self._journal.get(key):
+            if self._journal and (remembered := self._journal.get(key)):
                 outcome = Outcome.from_arrays(remembered)
             else:
                 outcome = self.workbench.run(trial, report)
-                self._journal.put(key, outcome.to_arrays())
+                if self._journal:
+                    self._journal.put(key, outcome.to_arrays())
             report(1.0)
             outcomes.append(outcome)
         return outcomes

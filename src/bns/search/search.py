@@ -15,6 +15,7 @@ from bns.search.state import Kinship
 _SCOUTING_SHARE = 1 / 16
 _HEAT_SHARE = 1 / 5
 _CHALLENGERS_IN_HEAT = 3
+_NEGLIGIBLE_MISTAKES = 0.1
 
 
 def make_space(materials: Materials, sources: Mapping[str, Kinship], mode: Mode) -> Space:
@@ -92,4 +93,5 @@ def _mirrors_are_no_harder(result: Result, rounds: Rounds) -> bool:
     plain_N = costs(outcome.logits_NC, targets_N, temperature)
     extra_N = costs(outcome.mirrored_NC, targets_N, temperature) - plain_N
     # The second bound keeps a handful of images, whose noise excuses anything, from deciding.
-    return bool(extra_N.mean() <= min(2 * standard_error(extra_N), plain_N.mean() / 2))
+    noise = min(2 * standard_error(extra_N), plain_N.mean() / 2)
+    return bool(extra_N.mean() <= noise + _NEGLIGIBLE_MISTAKES / len(extra_N))

@@ -1,0 +1,46 @@
+import shutil
+
+import pytest
+from shapes import answers, files, pictures
+
+import bns
+from bns.core.plan import PRETRAINED, Action, Choice
+from bns.data import Survey
+from bns.model.architecture import PHOTO_NETWORK, choose_architecture
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_a_pretrained_network_is_stored_once_and_then_needs_no_folder(
+    tmp_path, name, force_plan, timm_folder
+):
+    folder = timm_folder(name)
+    model = bns.Model(tmp_path / "model")
+    options = {"network": folder, "image_size": 32, "effort": 0.2}
+    first = model.learn(pictures("ab", side=32), "first", **options)
+    assert first.plan.choices[0] == Choice(Action.SHARE, (PRETRAINED,))
+    before, expected = model.inspect().stored_parameters, answers(model, "first")
+    force_plan(Action.SHARE, PRETRAINED)
+    second = model.learn(pictures("cd", seed=1, side=32), "second", **options)
+    assert model.inspect().stored_parameters - before == second.added_parameters < 1000
+    shutil.rmtree(folder)
+    assert answers(model, "first") == expected
+    assert model.update(pictures("cd", seed=2, side=32), "second").accepted
+    model.remove("first")
+    model.remove("second")
+    assert not [name for name in files(model.path) if name.endswith(".safetensors")]
+
+
+@pytest.mark.parametrize(
+    ("side", "network", "size"),
+    [(28, "convnet", 32), (64, "convnet", 64), (500, PHOTO_NETWORK, 154)],
+)
+def test_the_default_network_follows_the_images(side, network, size):
+    chosen = choose_architecture(Survey(grey=False, side=side), None, None, "default")
+    assert (chosen.network, chosen.size) == (network, size)
+
+
+def test_a_timm_name_gets_the_tag_of_its_weights():
+    survey = Survey(grey=False, side=500)
+    assert choose_architecture(survey, "resnet18", None, "default").network == "resnet18.a1_in1k"
+    with pytest.raises(bns.BnsError, match=r"resnet18\.tv_in1k"):
+        choose_architecture(survey, "resnet18.typo", None, "default")

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from scipy.stats import ttest_1samp
+
+from bns.core.records import Origin
+from bns.core.score import Score
+from bns.search.evidence import best_temperature, chance_of_no_gain, costs
+from bns.search.kinship import SHORTLIST, shortlist
+from bns.search.modes import BETA, DefaultMode, PaperMode
+from bns.search.regression import Answers, find_regression
+from bns.search.trial import Outcome
+
+TARGETS = np.zeros(100, np.int64)
+
+
+def outcome(wrong, growth=1000, retained=()):
+    logits = np.tile(np.float32([2, 0]), (100, 1))
+    logits[list(wrong)] *= -1
+    return Outcome(
+        logits_NC=logits, mirrored_NC=logits, growth=growth, retained=retained, seconds=0
+    )
+
+
+def test_the_papers_reward_is_eq_3_to_5():
+    old = [("a", Origin(None, Score(8, 10))), ("b", Origin(None, Score(5, 10)))]
+    mode = PaperMode(TARGETS, old)
+    assert mode.reward(outcome(range(50), retained=(0.4, 0.5))) == pytest.approx(0.75 + BETA)
+    assert mode.reward(outcome(range(25), retained=(0.8, 0.5))) == pytest.approx(1 + BETA * 1.5)
+    assert mode.merit(outcome(range(10), retained=(0.3, 0.6))) == pytest.approx(0.6)
+
+
+def test_the_papers_reward_never_divides_by_zero():
+    mode = PaperMode(TARGETS, [("a", Origin(None, Score(0, 10)))])
+    rewards = [mode.reward(outcome(range(wrong), retained=(0.1,))) for wrong in (100, 100, 0)]
+    assert np.isfinite(rewards).all()
+
+
+def test_the_default_mode_leaves_a_plan_only_on_evidence_or_for_less_storage():
+    mode, incumbent = DefaultMode(TARGETS, trunk_parameters=1000), outcome(range(20))
+    assert mode.merit(outcome(range(20, 39))) > mode.merit(incumbent)
+    assert not mode.displaces(outcome(range(20, 39)), incumbent)
+    assert mode.displaces(outcome(range(10)), incumbent)
+    assert mode.displaces(outcome(range(20), growth=10), incumbent)
+    assert not mode.displaces(outcome(range(30), growth=10), incumbent)
+
+
+def test_a_diverged_network_costs_the_most():
+    assert costs(np.full((100, 2), np.nan), TARGETS).min() == 1
+
+
+def test_calibration_recovers_a_known_temperature():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (4000, 3))
+    targets = rng.multinomial(1, softmax(logits, axis=1)).argmax(1)
+    assert best_temperature(3 * logits, targets) == pytest.approx(3, rel=0.1)
+
+
+def test_the_paired_test_is_students():
+    gains = np.random.default_rng(0).normal(0.2, 1, 30)
+    expected = ttest_1samp(gains, 0, alternative="greater").pvalue
+    assert chance_of_no_gain(gains) == pytest.approx(expected)
+
+
+def test_the_shortlist_has_the_latest_and_the_most_similar():
+    signatures = {f"t{n}": np.array([1.0, n]) for n in range(10)}
+    chosen = shortlist(np.array([1.0, 0.0]), signatures)
+    assert list(chosen) == ["t9", *(f"t{n}" for n in range(SHORTLIST - 1))]
+    assert [kinship.latest for kinship in chosen.values()] == [1, 0, 0, 0]
+
+
+LABELS = np.array(["a", "b"] * 50, object)
+EARLIER = np.ones(100, bool)
+
+
+def answering(labels, classes="ab"):
+    return Answers(tuple(classes), np.float32([[c == label for c in classes] for label in labels]))
+
+
+def test_a_few_lost_images_are_no_regression_but_many_are():
+    def spoiled(count):
+        return answering([*LABELS[1 : count + 1], *LABELS[count:]])
+
+    assert find_regression(answering(LABELS), spoiled(3), LABELS, EARLIER) is None
+    assert "90 of 100" in find_regression(answering(LABELS), spoiled(10), LABELS, EARLIER)
+
+
+def test_a_new_class_that_swallows_an_old_one_is_a_regression():
+    logits = np.c_[answering(LABELS).logits_NC, 2 * (LABELS == "b")]
+    found = find_regression(answering(LABELS), Answers(tuple("abc"), logits), LABELS, EARLIER)
+    assert "class 'b'" in found

@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from benches import ARCHITECTURES, RECIPE, Bench, images
+
+from bns.core.plan import Action, Choice, Plan, Source
+from bns.networks.build import load_network
+from bns.search import workbench as workbench_module
+from bns.search.protection import transplant
+from bns.search.trial import Outcome
+from bns.training.recipe import Augmentation
+
+
+@pytest.fixture(scope="module")
+def bench():
+    bench = Bench(ARCHITECTURES["convnet"])
+    bench.add("one")
+    return bench
+
+
+def partly_shared(depth):
+    actions = [Action.SHARE] * depth + [Action.REUSE] * (4 - depth)
+    return Plan(tuple(Choice(action, ("one",)) for action in actions))
+
+
+def test_an_outcome_does_not_depend_on_earlier_trials_or_the_cache(bench):
+    recipe = replace(RECIPE, augmentation=Augmentation(2, flip=True))
+    fresh, used = bench.workbench(), bench.workbench()
+    for depth in (1, 4, 2, 0):
+        used.run(bench.trial(used, partly_shared(depth), recipe=recipe, seed=5))
+    torch.manual_seed(123)
+    trial = bench.trial(fresh, partly_shared(2), recipe=recipe)
+    assert used.run(trial).route == fresh.run(trial).route
+    assert fresh.run(replace(trial, seed=2)).route != fresh.run(trial).route
+
+
+def test_a_shared_prefix_is_computed_once(bench):
+    workbench = bench.workbench()
+    trial = bench.trial(workbench, partly_shared(2), final=False)
+    first_layer_calls = []
+
+    def count(module, inputs, output):
+        if isinstance(module, torch.nn.Conv2d) and module.in_channels == 3:
+            first_layer_calls.append(len(output))
+
+    with torch.nn.modules.module.register_module_forward_hook(count):
+        workbench.run(trial)
+        workbench.run(replace(trial, seed=2, plan=partly_shared(3)))
+    assert first_layer_calls == [len(workbench.lesson.train), len(workbench.lesson.held_out)]
+
+
+def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
+    cached = bench.run(partly_shared(2))
+    monkeypatch.setattr(workbench_module, "CACHE_BYTES", 0)
+    uncached = bench.run(partly_shared(2))
+    assert uncached.route.layers[:2] == bench.routes["one"].layers[:2]
+    np.testing.assert_allclose(uncached.logits_NC, cached.logits_NC, atol=0.05)
+
+
+def test_an_outcome_survives_the_journal(bench):
+    outcome = bench.run(partly_shared(2))
+    back = Outcome.from_arrays(outcome.to_arrays())
+    assert (back.route, back.growth) == (outcome.route, outcome.growth)
+    np.testing.assert_equal([back.fresh, back.logits_NC], [outcome.fresh, outcome.logits_NC])
+
+
+def test_the_anchor_holds_reused_layers_near_their_start(bench):
+    def drift(eta):
+        layer = bench.run(partly_shared(0), recipe=replace(RECIPE, epochs=16, anchor=eta))
+        now, start = (
+            bench.weights[route.layers[3].body.digest]["0.weight"]
+            for route in (layer.route, bench.routes["one"])
+        )
+        return np.linalg.norm(now - start)
+
+    assert drift(0.3) < 0.7 * drift(0.0)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_in_paper_mode_masks_protect_every_earlier_task(name):
+    bench = Bench(ARCHITECTURES[name])
+    x = torch.from_numpy(images(bench.architecture, "ab", 2, seed=7).pixels) / 255
+
+    def logits(route):
+        return load_network(route, bench.weights.__getitem__)(x)
+
+    def learn(task, plan, classes):
+        route = bench.run(plan, classes, protects=True).route
+        bodies = tuple(replace(layer, gate=None) for layer in route.layers)
+        bench.sources += (Source(task, bodies, None),)
+        return route
+
+    first = learn("first", bench.uniform(Action.NEW, masked=True), "ab")
+    second = learn("second", bench.uniform(Action.REUSE, "first", masked=True), "cd")
+    third = learn("third", bench.uniform(Action.REUSE, "second", masked=True), "bc")
+    unmasked = learn("unmasked", bench.uniform(Action.REUSE, "first"), "cd")
+    assert all(a.body != b.body for a, b in zip(first.layers[1:], second.layers[1:], strict=True))
+    assert torch.equal(logits(transplant(first, third)), logits(first))
+    assert torch.equal(logits(transplant(second, third)), logits(second))
+    assert not torch.equal(logits(transplant(first, unmasked)), logits(first))
