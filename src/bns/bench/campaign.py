@@ -1,0 +1,118 @@
+"""The runs behind the results page, and the page."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from bns.baselines import baselines
+from bns.bench.experiment import Experiment, bench
+from bns.bench.published import published
+from bns.bench.reading import find_dataset
+from bns.bench.records import CONDITIONS
+from bns.bench.streams import STREAMS
+from bns.bench.summary import Report, Result, summarise
+from bns.bench.tables import Table, figure, markdown
+from bns.core.errors import DataError
+from bns.core.events import Listener
+from bns.data.files import existing
+
+_EVERY = (*baselines(grey=True), "bns", "bns-paper")
+_ABLATIONS = ("bns-paper-cosine", "bns-paper-none")
+_MIXED = ("latest", "nearest", "joint", "hat", "mntdp", "bns", "bns-paper", *_ABLATIONS)
+CAMPAIGN = (
+    (("femnist",), Experiment(stream="femnist", methods=(*_EVERY, *_ABLATIONS), seeds=5)),
+    (("mnist",), Experiment(stream="mnist-5", methods=_EVERY, seeds=3)),
+    (("mnist",), Experiment(stream="mnist-2", methods=_EVERY, seeds=3)),
+    (
+        ("cifar100-first20", "cifar100"),
+        Experiment(
+            stream="cifar100-first10",
+            methods=_EVERY,
+            effort=0.55,  # 20 epochs
+            settings={"gem.epochs": 5, "gem.batch": 64},
+        ),
+    ),
+    (("",), Experiment(stream="mixed", methods=_MIXED, seeds=3)),
+    (
+        ("femnist",),
+        Experiment(
+            stream="femnist",
+            methods=("bns-literal",),
+            settings={"bns-literal.epochs": 20, "bns-literal.rate": 0.01},
+        ),
+    ),
+)
+"""Each experiment, after the names that its data may have in the folder of datasets."""
+
+_CLAIMS = {"BNS beats HAT": "hat", "The similarity state helps": "bns-paper-none"}
+_TOLERANCE = 2.0
+_NOT_RUN = "not run"
+
+
+def run_campaign(datasets: Path, out: Path, *, device: str | None, listener: Listener) -> None:
+    """Each stream has a subfolder of `out`."""
+    datasets, planned = existing(datasets), []
+    for names, experiment in CAMPAIGN:
+        if (data := find_dataset(datasets, *names)) is None:
+            raise DataError(f"{datasets} has no {' or '.join(names)}. Put that dataset there.")
+        planned.append(replace(experiment, data=data))
+    for experiment in planned:
+        bench(experiment, out / experiment.stream, device=device, listener=listener)
+
+
+def gather_reports(out: Path) -> dict[str, Report]:
+    folders = (out / stream for stream in STREAMS if (out / stream / CONDITIONS).exists())
+    reports = (summarise(folder) for folder in folders)
+    return {report.conditions.stream: report for report in reports if report.results}
+
+
+def page(reports: Mapping[str, Report]) -> str:
+    found = {(name, one.method): one for name in reports for one in reports[name].results}
+    overview = Table(
+        "ACC in percent, with the paper's in brackets",
+        ("method", *STREAMS),
+        [
+            (method, *(_cell(stream, method, found.get((stream, method))) for stream in STREAMS))
+            for method in (*_EVERY, *_ABLATIONS, "bns-literal")
+        ],
+    )
+    claims = Table(
+        "The paper's claims: the ACC of bns-paper less that of a rival, paired by seed",
+        ("claim", "rival", *STREAMS),
+        [
+            (claim, rival, *(_verdict(reports.get(stream), rival) for stream in STREAMS))
+            for claim, rival in _CLAIMS.items()
+        ],
+    )
+    return "\n".join(
+        [
+            "# Results\n",
+            "Written from result files by `bns bench paper --out DIR --page FILE`. "
+            "[bench.md](bench.md) describes the methods and the protocol.\n",
+            f'"Short" marks a baseline more than {_TOLERANCE:.0f} points below its published ACC, '
+            "or a form of BNS more than one published deviation below.\n",
+            "## Overview\n",
+            overview.markdown(),
+            claims.markdown(),
+            *(f"## {name}\n\n{markdown(reports[name])}" for name in STREAMS if name in reports),
+        ]
+    )
+
+
+def _cell(stream: str, method: str, result: Result | None) -> str:
+    paper = result.published if result else published(stream, method)
+    # CelebA may not be redistributed, so the campaign never includes it.
+    text = "not measured" if stream == "fceleba" else _NOT_RUN
+    if result:
+        text = figure(result.acc, result.acc_sd)
+        allowed = paper and (paper.acc_sd if method.startswith("bns") else _TOLERANCE)
+        if paper and allowed and result.acc < paper.acc - allowed:
+            text += ", short"
+    return f"{text} ({figure(paper.acc)})" if paper else text
+
+
+def _verdict(report: Report | None, rival: str) -> str:
+    for one in report.comparisons if report else ():
+        if (one.method, one.rival) == ("bns-paper", rival):
+            return f"{one.difference:+.2f}, {one.verdict}"
+    return _NOT_RUN

@@ -1,0 +1,141 @@
+"""`bench`: methods on one stream, over seeds. What is finished in the folder is not run again."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from portalocker import AlreadyLocked, Lock
+
+from bns.baselines import Learner, Setup
+from bns.bench import records
+from bns.bench.methods import REFERENCE, Entrant, enter, find
+from bns.bench.records import CONDITIONS, Conditions
+from bns.bench.runs import follow
+from bns.bench.splits import Lessons, divide
+from bns.bench.streams import STREAMS, Stream, load_stream
+from bns.bench.summary import Report, summarise
+from bns.bench.tables import write_tables
+from bns.core.arrays import digest_of
+from bns.core.errors import BnsError
+from bns.core.events import Listener, ignore
+from bns.model.request import Request
+from bns.search.effort import choose_effort
+from bns.training.hardware import choose_device
+
+_TUNING_TASKS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    stream: str
+    """A name, or a folder with a task in each subfolder."""
+    methods: Sequence[str | type[Learner]]
+    data: Path | None = None
+    seeds: int = 1
+    shuffle: bool = False
+    """Gives each seed an order of tasks of its own."""
+    network: str | None = None
+    effort: float = 1.0
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """Fixed rather than tuned, each named as "method.setting"."""
+
+    def __post_init__(self) -> None:
+        Request(effort=self.effort)  # Refuses what `learn` would, but before hours of other runs.
+        if self.seeds < 1 or not self.methods:
+            raise BnsError("There is nothing to run. Give at least one --method and --seeds 1.")
+
+
+def bench(
+    experiment: Experiment,
+    out: str | os.PathLike[str],
+    *,
+    device: str | None = None,
+    listener: Listener = ignore,
+) -> Report:
+    """Reports the methods and seeds asked for. The tables in `out` cover all that it holds."""
+    out, chosen_device = Path(out), choose_device(device)
+    stream = load_stream(experiment.stream, experiment.data, experiment.network, listener)
+    grey = stream.architecture.channels == 1
+    asked = find(experiment.methods, grey=grey)
+    entrants = enter(find([REFERENCE], grey=grey) | asked, experiment.settings)
+    tuned: dict[str, dict[str, Any]] = {}
+    with _claimed(out):
+        _agree(out / CONDITIONS, _conditions(experiment, stream))
+        for seed in range(experiment.seeds):
+            setup = Setup(
+                architecture=stream.architecture,
+                length=len(stream.tasks),
+                seed=seed,
+                effort=experiment.effort,
+                recipe=lambda n: choose_effort(stream.architecture, n, experiment.effort).recipe,
+                device=chosen_device,
+                folder=out / f"seed-{seed}",
+            )
+            splits = setup.folder / "splits.json"
+            lessons = divide(stream, setup, experiment.shuffle, splits, listener)
+            for entrant in entrants:
+                name = entrant.name
+                if seed == 0:
+                    tuned[name] = _tune(entrant, lessons, setup, out / "tuning", listener)
+                file = setup.folder / f"{name}.json"
+                follow(entrant, tuned[name], lessons, setup, file, listener)
+                write_tables(summarise(out), out)
+    return summarise(out, list(asked), experiment.seeds)
+
+
+def _tune(
+    entrant: Entrant, lessons: Lessons, setup: Setup, folder: Path, listener: Listener
+) -> dict[str, Any]:
+    """The settings with the best held-out accuracy after the first tasks."""
+    if len(entrant.grid) == 1:
+        return entrant.grid[0]
+    first = [(task, task.held_out) for task, _ in lessons[:_TUNING_TASKS]]
+    runs = [
+        follow(entrant, settings, first, setup, folder / f"{entrant.name}-{number}.json", listener)
+        for number, settings in enumerate(entrant.grid, 1)
+    ]
+    return entrant.grid[max(range(len(runs)), key=lambda index: mean(runs[index].accuracy[-1]))]
+
+
+def _conditions(experiment: Experiment, stream: Stream) -> Conditions:
+    hashes = [images.fingerprint() for task in stream.tasks for images in (task.train, task.test)]
+    # A folder keeps a slash, so that it is never taken for the paper's stream of the same name.
+    name = experiment.stream
+    if name not in STREAMS:
+        name = f"{Path(name).resolve().name}/".encode(errors="backslashreplace").decode()
+    return Conditions(
+        stream=name,
+        architecture=stream.architecture,
+        effort=experiment.effort,
+        shuffle=experiment.shuffle,
+        data=digest_of("".join(hashes).encode()),
+    )
+
+
+def _agree(file: Path, now: Conditions) -> None:
+    then = records.read(file, Conditions) or now
+    names = (one.name for one in fields(Conditions))
+    if changed := [name for name in names if getattr(then, name) != getattr(now, name)]:
+        raise BnsError(
+            f"The runs in {file.parent} differ from this one in: {', '.join(changed)}. "
+            f"Repeat what {file.name} there records, or give another --out."
+        )
+    records.write(file, now)
+
+
+@contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with Lock(out / ".lock", "ab", timeout=0):
+            yield
+    except AlreadyLocked:
+        raise BnsError(f"Another benchmark is running in {out}. Give another --out.") from None
+    except OSError as error:
+        raise BnsError(
+            f"Cannot write to {out}: {error}. Make room there, or give another --out."
+        ) from error

@@ -1,0 +1,100 @@
+"""From the names on a command line to learners and their settings."""
+
+import runpy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from bns.baselines import Learner, baselines
+from bns.bench.literal import BnsLiteral
+from bns.bench.product import Bns, BnsPaper
+from bns.core.errors import BnsError
+
+REFERENCE = "independent"
+"""Trans and F-ACC are measured against it, so it always runs."""
+
+_RANGES: dict[str, Any] = {
+    **dict.fromkeys(("rate", "pace", "temperature"), Annotated[float, Meta(gt=0)]),
+    **dict.fromkeys(("ratio", "capacity", "threshold"), Annotated[float, Meta(gt=0, lt=1)]),
+    "momentum": Annotated[float, Meta(ge=0, lt=1)],
+    "optimiser": Literal["sgd", "adam"],
+}
+_OTHER_RANGES: dict[type, Any] = {
+    int: Annotated[int, Meta(ge=1)],
+    float: Annotated[float, Meta(ge=0, le=1e30)],
+}
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    learner: type[Learner]
+    grid: list[dict[str, Any]]
+
+
+def methods(*, grey: bool) -> dict[str, type[Learner]]:
+    forms: dict[str, type[Learner]] = {"bns": Bns, "bns-paper": BnsPaper}
+    ablations = {
+        f"{name}-{similarity}": type(form.__name__, (form,), {"similarity": similarity})
+        for name, form in forms.items()
+        for similarity in ("cosine", "none")
+    }
+    return baselines(grey=grey) | forms | ablations | {"bns-literal": BnsLiteral}
+
+
+def find(asked: Sequence[str | type[Learner]], *, grey: bool) -> dict[str, type[Learner]]:
+    """A learner of the user's own is named after its class."""
+    return dict(_find(one, methods(grey=grey)) for one in asked)
+
+
+def enter(chosen: Mapping[str, type[Learner]], pins: Mapping[str, object]) -> list[Entrant]:
+    """`pins` fix settings, each named as "method.setting"."""
+    for pin in pins:
+        if pin.partition(".")[0] not in chosen:
+            raise BnsError(f"--set {pin} names no method of this run. Write it as ewc.strength=50.")
+    return [Entrant(name, kind, _grid(name, kind, pins)) for name, kind in chosen.items()]
+
+
+def _find(
+    asked: str | type[Learner], known: Mapping[str, type[Learner]]
+) -> tuple[str, type[Learner]]:
+    found: Any = asked
+    if isinstance(asked, str):
+        if asked in known:
+            return asked, known[asked]
+        file, _, name = asked.rpartition(":")
+        if not (file.endswith(".py") and Path(file).is_file()):
+            raise BnsError(
+                f"There is no method {asked!r}. Choose among {', '.join(known)}, "
+                "or name a class in a file of your own, as in mine.py:Mine."
+            )
+        found = runpy.run_path(file).get(name)
+    if not (isinstance(found, type) and issubclass(found, Learner)):
+        raise BnsError(f"{asked} is no subclass of bns.baselines.Learner. Check its name and base.")
+    if (name := found.__name__.lower()) in (*known, "splits"):
+        raise BnsError(f"The name {name!r} is taken. Give the class {found.__name__} another.")
+    return name, found
+
+
+def _grid(method: str, learner: type[Learner], pins: Mapping[str, object]) -> list[dict[str, Any]]:
+    examples, fixed = {**learner.optional, **learner.grid[0]}, {}
+    for pin, value in pins.items():
+        owner, _, name = pin.partition(".")
+        if owner != method:
+            continue
+        if name not in examples:
+            raise BnsError(
+                f"{method} has no setting {name!r}. It has: {', '.join(examples) or 'none'}."
+            )
+        kind = type(examples[name])
+        allowed = _RANGES.get(name) or _OTHER_RANGES.get(kind, kind)
+        try:
+            fixed[name] = msgspec.convert(value, allowed, strict=False)
+        except msgspec.ValidationError as error:
+            raise BnsError(f"--set {pin} cannot be {value!r}. {error}.") from error
+    grid = [{**settings, **fixed} for settings in learner.grid]
+    return [settings for index, settings in enumerate(grid) if settings not in grid[:index]]

@@ -1,0 +1,96 @@
+"""The streams of tasks: the paper's, `mixed`, and a user's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bns.bench.downloads import CIFAR_10, CIFAR_100, MNIST, Download
+from bns.bench.federated import fceleba, femnist
+from bns.bench.mixed import mixed
+from bns.bench.reading import Reader, TaskImages
+from bns.core.errors import BnsError, DataError
+from bns.core.events import Listener, Note, Progress
+from bns.core.route import Architecture
+from bns.data import Survey, class_order, open_dataset
+from bns.data.files import existing
+from bns.model.architecture import choose_architecture
+from bns.model.intake import require_two_classes, training_part
+from bns.networks.small import SMALL_NETWORKS
+
+Cut = Callable[[Path, Reader], list[TaskImages]]
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    architecture: Architecture
+    tasks: list[TaskImages]
+
+
+@dataclass(frozen=True)
+class Named:
+    network: str
+    looks: Survey
+    cut: Cut
+    download: Download | None = None
+
+
+def _by_label(tasks: int, each: int, *counts: int) -> Cut:
+    def cut(path: Path, reader: Reader) -> list[TaskImages]:
+        images, classes = reader.classes(path, tasks * each, *counts)
+        return [images.of_classes(classes[t * each : (t + 1) * each]) for t in range(tasks)]
+
+    return cut
+
+
+_GREY, _COLOUR = Survey(grey=True, side=28), Survey(grey=False, side=32)
+STREAMS = {
+    "mnist-5": Named("mlp", _GREY, _by_label(5, 2), MNIST),
+    "mnist-2": Named("mlp", _GREY, _by_label(2, 5), MNIST),
+    "cifar10-5": Named("alexnet", _COLOUR, _by_label(5, 2), CIFAR_10),
+    "cifar10-2": Named("alexnet", _COLOUR, _by_label(2, 5), CIFAR_10),
+    "cifar100-50": Named("alexnet", _COLOUR, _by_label(50, 2), CIFAR_100),
+    "cifar100-first10": Named("alexnet", _COLOUR, _by_label(10, 2, 100), CIFAR_100),
+    "femnist": Named("mlp", _GREY, femnist),
+    "fceleba": Named("alexnet", _COLOUR, fceleba),
+    "mixed": Named("convnet", _COLOUR, mixed),
+}
+
+
+def load_stream(name: str, data: Path | None, network: str | None, listener: Listener) -> Stream:
+    """`name` is one of `STREAMS`, or a folder with a task in each subfolder."""
+    if network not in (None, *SMALL_NETWORKS):
+        raise BnsError(f"The baselines run on {', '.join(SMALL_NETWORKS)}. Choose one of those.")
+    if name not in STREAMS:
+        named, path = _own(Path(name), data), Path(name)
+    elif (named := STREAMS[name]).download and data is None:
+        path = named.download.fetch(listener)
+    elif data is None:
+        raise DataError(f"The images of {name} cannot be downloaded. Name your copy with --data.")
+    else:
+        path = existing(data)
+    listener(Progress("reading images"))
+    architecture = choose_architecture(named.looks, network or named.network, None, "paper")
+    reader = Reader(architecture.image_format, lambda text: listener(Note(text)))
+    tasks = [replace(t, train=reader.as_a_model_reads(t.train)) for t in named.cut(path, reader)]
+    for task in tasks:
+        require_two_classes(task.train.labels, f"The task {task.name!r}")
+        if not len(task.test):
+            raise DataError(f"The task {task.name!r} has no test images. Add some to {path}.")
+    return Stream(architecture, tasks)
+
+
+def _own(folder: Path, data: Path | None) -> Named:
+    names = class_order(path.name for path in folder.glob("[!.]*") if path.is_dir())
+    if not names:
+        raise DataError(
+            f"There is no stream {str(folder)!r}. Choose {', '.join(STREAMS)}, "
+            "or a folder with one task in each subfolder."
+        )
+    if data is not None:
+        raise DataError(f"{folder} holds its own images. Leave out --data.")
+    surveys = []
+    for name in names:
+        with open_dataset(folder / name) as dataset:
+            surveys.append(training_part(dataset).survey())
+    looks = Survey(all(one.grey for one in surveys), max(one.side for one in surveys))
+    return Named("convnet", looks, lambda path, reader: [reader.parts(path / n) for n in names])

@@ -1,0 +1,169 @@
+"""A report as tables, and those as CSV, Markdown and LaTeX. A user's text is never markup."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from bns.bench import records
+from bns.bench.published import Published
+from bns.bench.summary import Report, Result
+from bns.core.plan import Action
+
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # After a row's end they would be its options.
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def markdown(self) -> str:
+        rows = [self.header, ["---"] * len(self.header), *self.rows]
+        lines = (f"| {' | '.join(map(as_markdown, row))} |" for row in rows)
+        return "\n".join([f"### {as_markdown(self.title)}", "", *lines, ""])
+
+    def latex(self) -> str:
+        header, *rows = (" & ".join(map(_as_latex, r)) + r" \\" for r in (self.header, *self.rows))
+        return "\n".join(
+            [
+                rf"\begin{{table}}\caption{{{_as_latex(self.title)}}}",
+                rf"\begin{{tabular}}{{{'l' * len(self.header)}}}\hline",
+                *(header, r"\hline", *rows),
+                r"\hline\end{tabular}\end{table}",
+                "",
+            ]
+        )
+
+
+def figure(value: float | None, deviation: float | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:z.2f}" if deviation is None else f"{value:z.2f} ± {deviation:.2f}"
+
+
+def tables(report: Report) -> list[Table]:
+    """Those that have rows."""
+    conditions, results, actions = report.conditions, report.results, (*Action, "mask")
+    order = "shuffled" if conditions.shuffle else "given"
+    made = [
+        Table(
+            f"{conditions.stream} on {conditions.architecture.network}, {order} order: "
+            "accuracy in percent, with the paper's in brackets",
+            ("method", "seeds", "ACC", "BWT", "Trans", "F-ACC"),
+            [_accuracy_row(result) for result in results],
+        ),
+        Table(
+            "Cost",
+            (
+                "method",
+                "epochs",
+                "seconds",
+                "peak MB",
+                "parameters",
+                "images",
+                "stores",
+                "ImageNet",
+            ),
+            [_cost_row(result) for result in results],
+        ),
+        Table(
+            "Differences in ACC, paired by seed",
+            ("method", "rival", "seeds", "difference", "95% interval", "verdict"),
+            [
+                (
+                    *(one.method, one.rival, str(one.seeds), figure(one.difference)),
+                    " to ".join(map(figure, one.interval or [None])),
+                    one.verdict,
+                )
+                for one in report.comparisons
+            ],
+        ),
+        Table(
+            "Actions, in percent of layers after the first task",
+            ("method", *actions),
+            [
+                (result.method, *(f"{result.actions.get(action, 0):.0f}" for action in actions))
+                for result in results
+                if result.actions
+            ],
+        ),
+    ]
+    return [table for table in made if table.rows]
+
+
+def markdown(report: Report) -> str:
+    hardware = dict.fromkeys(name for result in report.results for name in result.hardware)
+    footer = f"Measured on: {as_markdown('; '.join(hardware))}.\n"
+    return "\n".join([*(table.markdown() for table in tables(report)), footer])
+
+
+def write_tables(report: Report, out: Path) -> None:
+    records.write(out / "results.json", report)
+    latex = "\n".join(table.latex() for table in tables(report))
+    for suffix, text in ("csv", _csv(report)), ("md", markdown(report)), ("tex", latex):
+        records.write_bytes(out / f"results.{suffix}", text.encode())
+
+
+def as_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
+
+
+def _as_latex(text: str) -> str:
+    return _one_line(text).translate(str.maketrans(_LATEX))
+
+
+def _one_line(text: str) -> str:
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+
+
+def _accuracy_row(result: Result) -> list[str]:
+    cells = [result.method, str(result.seeds)]
+    for metric in "acc", "bwt", "trans", "f_acc":
+        ours = figure(getattr(result, metric), getattr(result, f"{metric}_sd"))
+        theirs = getattr(result.published, metric, None)
+        cells.append(ours if theirs is None else f"{ours} ({figure(theirs)})")
+    return cells
+
+
+def _cost_row(result: Result) -> list[str]:
+    return [
+        result.method,
+        " to ".join(map(str, dict.fromkeys(result.epochs))),
+        f"{result.seconds:,.1f}",
+        f"{result.peak_memory / 1e6:,.0f}" if result.peak_memory else "-",
+        f"{result.stored_parameters:,}",
+        f"{result.stored_images:,}",
+        result.stores,
+        "yes" if result.uses_imagenet else "no",
+    ]
+
+
+def _csv(report: Report) -> str:
+    def cell(value: object) -> object:
+        # A spreadsheet would run what starts like a formula.
+        return re.sub(r"^(?=\s*[=+\-@])", "'", _one_line(value)) if type(value) is str else value
+
+    nested = ("epochs", "settings", "hardware", "actions", "published")
+    ours = [one.name for one in fields(Result) if one.name not in nested]
+    theirs = [one.name for one in fields(Published)]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["stream", *ours, *(f"paper_{name}" for name in theirs)])
+    for result in report.results:
+        row = [report.conditions.stream, *(getattr(result, name) for name in ours)]
+        writer.writerow([*map(cell, row), *(getattr(result.published, n, None) for n in theirs)])
+    return text.getvalue()

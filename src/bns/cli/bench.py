@@ -1,0 +1,107 @@
+"""The `bns bench` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from bns.cli import options as o
+from bns.cli.progress import watching
+from bns.cli.terminal import show, show_json, show_table
+from bns.core.errors import BnsError
+
+if TYPE_CHECKING:
+    from bns.bench import Report
+
+_CAMPAIGN = "paper"
+
+
+def bench(
+    stream: Annotated[
+        str,
+        Argument(
+            metavar="STREAM",
+            help="mnist-5, mnist-2, cifar10-5, cifar10-2, cifar100-50, cifar100-first10, femnist, "
+            "fceleba, mixed, a folder with a task in each subfolder, or paper for all our tables.",
+        ),
+    ],
+    out: Annotated[Path, Option(help="The folder of results. An unfinished run there goes on.")],
+    method: Annotated[
+        str | None,
+        Option(help="As bns,hat,ewc; one of your own as mine.py:Mine. By default, bns."),
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="The dataset. Without it, MNIST and CIFAR are downloaded.")
+    ] = None,
+    seeds: Annotated[int, Option(help="How many runs of each method.")] = 1,
+    shuffle: Annotated[bool, Option("--shuffle", help="Order the tasks anew per seed.")] = False,
+    network: Annotated[
+        str | None, Option(help="mlp, alexnet or convnet. By default, the stream's.")
+    ] = None,
+    effort: o.Effort = 1.0,
+    pins: Annotated[
+        list[str] | None,
+        Option("--set", metavar="METHOD.NAME=VALUE", help="Fix a setting, as gem.epochs=5."),
+    ] = None,
+    page: Annotated[
+        Path | None, Option(help="With paper: write the results page here from --out.")
+    ] = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Run methods over a stream of tasks, and compare them."""
+    if stream == _CAMPAIGN:
+        if method or shuffle or network or pins or (seeds, effort) != (1, 1.0):
+            raise BnsError(
+                "paper chooses its methods, seeds and settings. Leave those options out."
+            )
+        return _campaign(data, out, page, device, as_json)
+    if page:
+        raise BnsError(f"--page goes with the stream paper. This one's tables will be in {out}.")
+    from bns.bench import Experiment, bench
+
+    experiment = Experiment(
+        stream=stream,
+        methods=o.names("bns" if method is None else method) or (),
+        data=data,
+        seeds=seeds,
+        shuffle=shuffle,
+        network=network,
+        effort=effort,
+        settings={name: value for name, _, value in (pin.partition("=") for pin in pins or ())},
+    )
+    with watching() as listener:
+        report = bench(experiment, out, device=device, listener=listener)
+    (show_json if as_json else _show)(report)
+
+
+def _campaign(
+    data: Path | None, out: Path, page: Path | None, device: str | None, as_json: bool
+) -> None:
+    """With `data` it runs what is missing; without, it only reads `out`."""
+    if not (data or page):
+        raise BnsError("Give --data, the folder of datasets, to run; or --page to write the page.")
+    from bns.bench import campaign
+
+    if data:
+        with watching() as listener:
+            campaign.run_campaign(data, out, device=device, listener=listener)
+    reports = campaign.gather_reports(out)
+    if page:
+        try:
+            page.write_text(campaign.page(reports), encoding="utf-8")
+        except OSError as error:
+            raise BnsError(f"Cannot write {page}: {error}. Give another --page.") from error
+    if as_json:
+        return show_json({"streams": list(reports.values())})
+    for report in reports.values():
+        _show(report)
+
+
+def _show(report: "Report") -> None:
+    from bns.bench.tables import tables
+
+    for table in tables(report):
+        show(table.title)
+        show_table(table.header, table.rows)
+        show("")

@@ -1,0 +1,65 @@
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from bns import BnsError
+from bns.bench import campaign
+from bns.cli.bench import bench
+
+app = typer.Typer()
+app.command()(bench)
+
+
+def run(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+
+
+def test_the_manuals_own_method_runs_from_its_file(own_stream, no_flips, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/bench.md").read_text("utf-8")
+    (tmp_path / "mine.py").write_text(re.search(r"```python\n(# mine.*?)```", manual, re.S)[1])
+    words = [own_stream, "--method", f"{tmp_path}/mine.py:Si", "--out", tmp_path / "out"]
+    words += ["--effort", 0.03, "--set", "si.strength=0.1"]
+    (result,) = json.loads(run(*words, "--json"))["results"]
+    assert {"acc", "bwt", "trans", "f_acc", "seconds", "stored_parameters"} < result.keys()
+    assert (result["method"], result["settings"]) == ("si", {"strength": 0.1})
+    assert re.search(rf"si +1 +{result['acc']:.2f}", run(*words))
+
+
+def test_the_page_can_be_written_before_any_run(tmp_path):
+    run("paper", "--out", tmp_path / "none", "--page", tmp_path / "results.md")
+    assert "| bns | not run (99.87) |" in (tmp_path / "results.md").read_text("utf-8")
+
+
+def test_the_campaign_finds_all_its_data_first_and_gives_each_stream_a_folder(
+    tmp_path, monkeypatch
+):
+    started = []
+    monkeypatch.setattr(campaign, "bench", lambda *what, **how: started.append(what))
+    for name in "mnist", "femnist.tar.xz":
+        (tmp_path / name).touch()
+    with pytest.raises(BnsError, match="has no cifar100"):
+        run("paper", "--data", tmp_path, "--out", tmp_path / "out")
+    assert not started
+    (tmp_path / "cifar100").touch()
+    run("paper", "--data", tmp_path, "--out", tmp_path / "out")
+    first = replace(campaign.CAMPAIGN[0][1], data=tmp_path / "femnist.tar.xz")
+    assert started[0] == (first, tmp_path / "out/femnist")
+    assert [one.data for one, _ in started if one.stream == "mixed"] == [tmp_path]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["paper"], "Give --data"),
+        (["paper", "--seeds", 2], "Leave those options out"),
+        (["femnist", "--page", "x.md"], "goes with the stream paper"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(words, message, tmp_path):
+    with pytest.raises(BnsError, match=message):
+        run(*words, "--out", tmp_path)

@@ -1,0 +1,109 @@
+import json
+import re
+from dataclasses import replace
+
+import pytest
+from portalocker import Lock
+
+from bns import BnsError
+from bns.bench import bench
+from bns.core.events import Progress
+
+pytestmark = pytest.mark.usefixtures("no_flips")
+
+
+def saved(path):
+    return json.loads(path.read_text())
+
+
+def test_a_run_writes_its_splits_matrices_and_tables(quick, centroids, tmp_path):
+    (result,) = bench(quick(centroids, seeds=2), tmp_path).results
+    assert (result.method, result.seeds, result.acc, result.bwt) == ("centroids", 2, 100, 0)
+    assert result.stored_parameters == 3 * 2 * 3 * 32 * 32
+    alone = [saved(tmp_path / f"seed-{s}/independent.json")["accuracy"][-1] for s in (0, 1)]
+    assert result.trans == pytest.approx(100 - sum(map(sum, alone)) / 6)
+    assert saved(tmp_path / "seed-1/centroids.json")["accuracy"] == [[100] * n for n in (1, 2, 3)]
+    first, second = (saved(tmp_path / f"seed-{seed}/splits.json") for seed in (0, 1))
+    assert [split["task"] for split in first] == ["1", "2", "10"]
+    assert first[0]["held_out"] != second[0]["held_out"]
+    for suffix in "json", "csv", "md", "tex":
+        assert "independent" in (tmp_path / f"results.{suffix}").read_text()
+    assert not list(tmp_path.rglob("*.work"))
+
+
+def test_held_out_images_choose_the_settings_and_test_images_nothing(quick, centroids, tmp_path):
+    (result,) = bench(quick(centroids), tmp_path).results
+    assert result.settings == {"sign": 1.0}
+    held_out = {task.held_out.pixels.tobytes() for _, task in centroids.learned}
+    assert {pixels.tobytes() for where, pixels in centroids.asked if where == "tuning"} == held_out
+
+
+def test_each_seed_can_have_an_order_of_its_own(quick, centroids, tmp_path):
+    bench(quick(centroids, shuffle=True, seeds=2), tmp_path)
+    orders = [[one["task"] for one in saved(file)] for file in tmp_path.glob("*/splits.json")]
+    assert orders[0] != orders[1]
+    assert sorted(orders[0]) == sorted(orders[1]) == ["1", "10", "2"]
+
+
+def test_an_interrupted_run_goes_on_from_its_last_task(quick, tmp_path):
+    experiment = quick("ewc", settings={"ewc.strength": "50"})
+
+    def interrupt(event):
+        if event == Progress("seed-0/ewc: task 3 of 3"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bench(experiment, tmp_path / "stopped", listener=interrupt)
+    heard = []
+    bench(experiment, tmp_path / "stopped", listener=heard.append)
+    bench(experiment, tmp_path / "stopped", listener=heard.append)
+    assert [event.activity for event in heard if "task" in str(event)] == [
+        "seed-0/ewc: task 3 of 3"
+    ]
+    bench(experiment, tmp_path / "whole")
+    stopped, whole = (saved(tmp_path / one / "seed-0/ewc.json") for one in ("stopped", "whole"))
+    assert stopped["accuracy"] == whole["accuracy"]
+    assert len(stopped["seconds"]) == 3
+
+
+def test_a_folder_never_mixes_unlike_runs(quick, centroids, tmp_path):
+    experiment = quick(centroids)
+    bench(experiment, tmp_path)
+    with pytest.raises(BnsError, match="differ from this one in: effort, shuffle"):
+        bench(replace(experiment, effort=0.5, shuffle=True), tmp_path)
+    with pytest.raises(BnsError, match="same --set"):
+        bench(replace(experiment, settings={"centroids.sign": 2}), tmp_path)
+    (tmp_path / "seed-0/centroids.json").write_text("{")
+    with pytest.raises(BnsError, match=r"centroids\.json is damaged"):
+        bench(experiment, tmp_path)
+
+
+def test_a_folder_in_use_or_unwritable_is_refused(quick, tmp_path):
+    with Lock(tmp_path / ".lock"), pytest.raises(BnsError, match="Another benchmark"):
+        bench(quick("sgd"), tmp_path)
+    with pytest.raises(BnsError, match="Cannot write to"):
+        bench(quick("sgd"), tmp_path / ".lock")
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("ewk", {}, "no method 'ewk'. Choose among independent"),
+        ("gone.py:Mine", {}, "no method"),
+        (int, {}, "no subclass"),
+        ("ewc", {"settings": {"hat.sparsity": "1"}}, "no method of this run"),
+        ("ewc", {"settings": {"ewc.lambda": "1"}}, "no setting 'lambda'. It has: epochs"),
+        ("ewc", {"settings": {"ewc.epochs": "0"}}, "cannot be '0'"),
+        ("ewc", {"settings": {"ewc.strength": "nan"}}, "cannot be 'nan'"),
+        ("wsn", {"settings": {"wsn.capacity": "2"}}, "cannot be '2'"),
+        ("ewc", {"seeds": 0}, "nothing to run"),
+        ("ewc", {"effort": 0}, "--effort must be above 0"),
+        ("ewc", {"network": "resnet18"}, "baselines run on mlp"),
+        ("ewc", {"stream": "mnist-3"}, "no stream 'mnist-3'"),
+        ("ewc", {"stream": "femnist"}, "--data"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(method, options, message, quick, tmp_path):
+    with pytest.raises(BnsError, match=re.escape(message)):
+        bench(quick(method, **options), tmp_path / "out")
+    assert not (tmp_path / "out").exists()

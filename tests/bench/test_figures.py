@@ -1,0 +1,99 @@
+"""From made-up accuracy matrices to tables and the results page."""
+
+import csv
+
+import pytest
+
+from bns.bench import campaign, records, summarise
+from bns.bench.methods import enter, find
+from bns.bench.metrics import interval, metrics
+from bns.bench.published import published
+from bns.bench.records import CONDITIONS, Conditions, Run
+from bns.bench.tables import write_tables
+from bns.core.route import Architecture
+
+
+def write_runs(out, finals, stream="femnist", network="mlp", stores="a network"):
+    """`finals` has each method's last accuracy on both of two tasks, seed by seed."""
+    architecture = Architecture(network, 1, 28)
+    conditions = Conditions(
+        stream=stream, architecture=architecture, effort=1.0, shuffle=False, data=""
+    )
+    records.write(out / CONDITIONS, conditions)
+    for method, accuracies in finals.items():
+        for seed, final in enumerate(accuracies):
+            run = Run(
+                method=method,
+                seed=seed,
+                settings={},
+                stores=stores,
+                uses_imagenet=False,
+                hardware="abacus",
+                accuracy=[[final + 1], [final, final]],
+                epochs=[3, 4],
+                seconds=[1.0, 2.0],
+                actions=[["new", "new"], ["reuse+mask", "reuse"]],
+            )
+            records.write(out / f"seed-{seed}/{method}.json", run)
+    return summarise(out)
+
+
+def test_the_metrics_of_a_worked_case():
+    figures = metrics([[90], [80, 70], [60, 76, 50]], [80, 60, 40])
+    assert figures == {"acc": 62, "bwt": -12, "trans": 2, "f_acc": 10}
+    assert figures["f_acc"] == figures["trans"] - figures["bwt"] * 2 / 3
+
+
+def test_a_metric_without_a_meaning_is_none():
+    assert metrics([[], [60, 70]], [50, 50]) == {"acc": 65, "bwt": None, "trans": 15, "f_acc": None}
+    assert metrics([[60]], [50])["bwt"] is None
+
+
+def test_a_win_needs_a_paired_interval_above_zero(tmp_path):
+    assert interval([1, 2, 3]) == pytest.approx((2 - 2.4841, 2 + 2.4841), abs=1e-4)
+    finals = {"bns": [50, 60, 70], "hat": [49, 58.9, 69], "er": [49, 58, 67], "gem": [9]}
+    report = write_runs(tmp_path, finals | {"joint": [60, 70, 81]})
+    verdicts = {one.rival: one.verdict for one in report.comparisons}
+    assert verdicts == {"hat": "win", "er": "undecided", "gem": "undecided", "joint": "loss"}
+
+
+def test_a_result_is_a_mean_over_seeds_beside_the_papers_figure(tmp_path):
+    ours = write_runs(tmp_path, {"independent": [40, 42], "bns-paper": [50, 54]}).results[1]
+    assert (ours.acc, ours.acc_sd, ours.trans) == (52, pytest.approx(8**0.5), 11)
+    assert (ours.seconds, ours.epochs, ours.actions) == (3, (3, 4), {"reuse": 100, "mask": 50})
+    assert (ours.published.acc, published("femnist", "bns-paper-none").acc) == (60.38, 57.75)
+    assert write_runs(tmp_path, {}, network="convnet").results[1].published is None
+
+
+def test_a_users_text_stays_text_in_every_format(tmp_path):
+    text = "=a|<b>_\\input{x}%\n\x1b"
+    write_tables(write_runs(tmp_path, {"mine": [50]}, stream=text, stores=text), tmp_path)
+    (row,) = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert row["stream"] == row["stores"] == r"'=a|<b>_\input{x}%\n\x1b"
+    assert row["bwt"] == "-1.0"
+    markdown, latex = ((tmp_path / f"results.{kind}").read_text("utf-8") for kind in ("md", "tex"))
+    assert markdown.count(r"=a\|\<b\>\_\\input{x}%\\n\\x1b") == 2
+    assert latex.count(r"\textgreater{}\_\textbackslash{}input\{x\}\%\textbackslash{}n") == 2
+
+
+def test_the_page_says_what_was_not_run_and_what_fell_short(tmp_path):
+    write_runs(tmp_path / "femnist", {"hat": [50, 51], "bns-paper": [61, 62.1], "gem": [52]})
+    page = campaign.page(campaign.gather_reports(tmp_path))
+    rows = {}
+    for line in page.splitlines():
+        name, *cells = line.strip("| ").split(" | ")
+        rows.setdefault(name, cells)
+    hat = dict(zip(rows["method"], rows["hat"], strict=True))
+    assert hat["femnist"] == "50.50 ± 0.71, short (56.02)"
+    assert (hat["mnist-5"], hat["mixed"]) == ("not run (99.74)", "not run")
+    assert hat["fceleba"] == "not measured (59.82)"
+    assert "52.00 (53.82)" in rows["gem"]
+    assert "+11.05, win" in rows["BNS beats HAT"]
+    assert set(rows["The similarity state helps"][1:]) == {"not run"}
+    assert "abacus" in page
+
+
+def test_every_experiment_of_the_campaign_names_real_methods_and_settings():
+    for _, experiment in campaign.CAMPAIGN:
+        entrants = enter(find(experiment.methods, grey=True), experiment.settings)
+        assert [entrant.name for entrant in entrants] == list(experiment.methods)
