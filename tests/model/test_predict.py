@@ -119,6 +119,14 @@ def test_a_record_that_points_at_the_wrong_arrays_is_damage(taught, part):
     assert any("cannot serve as a source" in note for note in notes)
 
 
+def test_a_task_whose_layers_do_not_fit_is_no_source(taught):
+    def shuffle(version, change):
+        return replace(version, route=replace(version.route, layers=version.route.layers[::-1]))
+
+    craft(taught, shuffle)
+    assert taught.learn(pictures("cd", seed=1), "second", **QUICK).plan.sources == ()
+
+
 def test_a_model_of_format_1_opens_whole_with_the_same_answers(tmp_path):
     model = bns.Model(shutil.copytree(FIXTURES / "format-1", tmp_path / "model"))
     images = np.load(FIXTURES / "format-1-images.npy")

@@ -47,6 +47,7 @@ def test_the_documented_server_gives_predicts_labels_from_photo_files(
     taught, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
+    taught.update(pictures("ab", seed=1), effort=0.5)
     taught.export("task.onnx")
     served = {}
     exec(re.search(r"```python\n(.*?)```", (DOCS / "export.md").read_text(), re.S)[1], served)

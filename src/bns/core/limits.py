@@ -1,4 +1,4 @@
-"""The limits that docs/limits.md states."""
+"""Limits that stored records obey too. docs/data.md states them."""
 
 MAX_CLASSES = 10_000
 MIN_IMAGE_SIZE = 16

@@ -1,10 +1,9 @@
 """A plan: how to build one candidate network from the layers of earlier tasks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from bns.core.route import Architecture, Head, Layer, Weights
+from bns.core.route import Architecture, Head, Layer
 
 PRETRAINED = "(pretrained)"
 """The source that a pretrained network is. No task may have this name."""
@@ -48,12 +47,6 @@ class Source:
     name: str
     layers: tuple[Layer, ...]
     head: Head | None
-
-    def weights(self) -> Iterator[Weights]:
-        for layer in self.layers:
-            yield from layer.weights()
-        if self.head:
-            yield self.head.weights
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from bns.core.errors import DamagedFileError
 from bns.core.records import Task
 from bns.core.route import Weights
+from bns.model.lineage import provenance
 from bns.model.results import Summary, TaskSummary, VersionSummary
 from bns.store import Snapshot
 
@@ -67,7 +68,7 @@ def _summarise_task(task: Task, users: Counter[Weights]) -> TaskSummary:
         network=route.architecture.network,
         image_size=route.architecture.size,
         private=task.private,
-        plan=version.plan,
+        plan=provenance(task),
         ancestors=version.ancestors,
         held_out_accuracy=version.held_out.accuracy,
         parameters=sum(weights.parameters for weights in route.weights()),

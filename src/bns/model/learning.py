@@ -201,9 +201,10 @@ def _signature(encoder: Encoder, held_out: Images, job: Job) -> np.ndarray:
 
 def _policy(stored: Digest | None, lookup: Lookup, job: Job) -> Policy:
     with seeded(0):
-        policy = Policy()
-    try:
-        return assign(policy, lookup(stored)) if stored else policy
-    except DamagedFileError as error:
-        job.say(f"The agent starts afresh, which changes no task. {error}")
-        return policy
+        try:
+            return assign(Policy(), lookup(stored)) if stored else Policy()
+        except DamagedFileError as error:
+            job.say(f"The agent starts afresh, which changes no task. {error}")
+        except RuntimeError:
+            job.say("The agent starts afresh, as the stored one is of another design.")
+        return Policy()

@@ -10,8 +10,23 @@ from bns.core.route import Lookup, Route
 from bns.data import Inputs, stream_images
 from bns.model.results import Predictions
 from bns.networks.build import load_network
+from bns.networks.network import Network
 from bns.training.hardware import place
 from bns.training.inference import infer
+
+
+def open_network(route: Route, lookup: Lookup) -> Network:
+    """Tried once, since a checksum does not show that a record's files belong together."""
+    architecture = route.architecture
+    try:
+        network = load_network(route, lookup)
+        network(torch.zeros(1, architecture.channels, architecture.size, architecture.size))
+    except (RuntimeError, ValueError, LookupError, AssertionError) as error:
+        raise DamagedFileError(
+            f"The task's weights do not fit its network, {architecture.network!r}. "
+            "Restore the model from a backup."
+        ) from error
+    return network
 
 
 class Predictor:
@@ -19,16 +34,7 @@ class Predictor:
 
     def __init__(self, route: Route, lookup: Lookup, device: torch.device) -> None:
         self._device = device
-        architecture = route.architecture
-        try:
-            network = load_network(route, lookup)
-            network(torch.zeros(1, architecture.channels, architecture.size, architecture.size))
-        except (RuntimeError, ValueError, LookupError, AssertionError) as error:
-            raise DamagedFileError(
-                f"The task's weights do not fit its network, {architecture.network!r}. "
-                "Restore the model from a backup."
-            ) from error
-        self.network = place(network, device)
+        self.network = place(open_network(route, lookup), device)
 
     def logits(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         return infer(self.network, pixels, self._device)

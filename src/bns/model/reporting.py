@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from bns.core.errors import DamagedFileError
-from bns.core.plan import PRETRAINED, Action, Choice, Plan
-from bns.core.records import Task, Version
+from bns.core.plan import PRETRAINED, Choice
+from bns.core.records import Task
 from bns.core.route import Digest, Weights
 from bns.model.inspecting import readable_tasks, summarise
+from bns.model.lineage import lineage, provenance
 from bns.model.memory import read_ledger, recall
 from bns.outputs.report.diagram import draw
 from bns.outputs.report.values import (
@@ -27,7 +28,6 @@ from bns.outputs.report.values import (
 from bns.store import Snapshot
 
 _WORST_MISTAKES = 8
-_ONCE_TRAINED = {Action.SHARE: Action.REUSE, Action.SHARE_ADAPT: Action.ADAPT}
 
 Holders = Mapping[Weights, list[str]]
 
@@ -70,7 +70,7 @@ def _diagram(snapshot: Snapshot, holders: Holders) -> Diagram:
     tasks = readable_tasks(snapshot)
     unreadable = rows.keys() - {task.name for task in tasks}
     for task in tasks:
-        route, plan = task.version.route, _provenance(task)
+        route, plan = task.version.route, provenance(task)
         cells = tuple(
             _cell(choice, [name for name in holders[layer.body] if name != task.name], unreadable)
             for choice, layer in zip(plan.choices, route.layers, strict=True)
@@ -86,32 +86,6 @@ def _cell(choice: Choice, sharers: list[str], unreadable: set[str]) -> Cell:
     return Cell(replace(choice, sources=(sharers[0],))) if sharers else Cell(choice, lapsed=True)
 
 
-def _lineage(task: Task) -> list[Version]:
-    """The current version, after the kept ones that it descends from."""
-    lineage = [task.version]
-    for version in reversed(task.versions):
-        if version.number == lineage[0].parent:
-            lineage.insert(0, version)
-    return lineage
-
-
-def _provenance(task: Task) -> Plan:
-    """The task's plan, in which what an update took from the task itself is traced further back."""
-
-    def traced(old: Choice, new: Choice) -> Choice:
-        if new.sources != (task.name,):
-            return new
-        if new.action.trains_body:
-            return replace(old, action=_ONCE_TRAINED.get(old.action, old.action))
-        return old
-
-    plan, *later = (version.plan for version in _lineage(task))
-    for revision in later:
-        head = plan.head_source if revision.head_source == task.name else revision.head_source
-        plan = Plan(tuple(map(traced, plan.choices, revision.choices)), head)
-    return plan
-
-
 def _describe(
     snapshot: Snapshot, task: Task, holders: Holders, images: bool, device: str | None
 ) -> TaskReport:
@@ -124,7 +98,7 @@ def _describe(
     return TaskReport(
         record=task,
         storage=_storage(snapshot, task, holders),
-        attempts=tuple(attempt for version in _lineage(task) for attempt in version.attempts),
+        attempts=tuple(attempt for version in lineage(task) for attempt in version.attempts),
         signature=signature,
         answers=answers,
     )

@@ -13,6 +13,7 @@ from bns.core.route import Architecture, Layer, Lookup
 from bns.model.intake import NO_HASHES, Say, Sides
 from bns.model.memory import Ledger, read_ledger, read_signature
 from bns.model.names import normalise
+from bns.model.predicting import open_network
 from bns.store import Snapshot
 
 
@@ -76,17 +77,16 @@ class Repository:
         return found
 
     def sources(self, names: Iterable[str]) -> tuple[Source, ...]:
-        """Those of the tasks whose weights can be read."""
+        """Those of the tasks whose weights can be read, and fit their network."""
         found = []
         for name in names:
-            source = as_source(self.tasks[name])
+            task = self.tasks[name]
             try:
-                for weights in source.weights():
-                    self.lookup(weights.digest)
+                open_network(task.origin.route if task.origin else task.version.route, self.lookup)
             except DamagedFileError as error:
                 self._pass_over(name, error)
             else:
-                found.append(source)
+                found.append(as_source(task))
         return tuple(found)
 
     def ancestors(self, plan: Plan) -> tuple[str, ...]:

@@ -159,6 +159,7 @@ class TaskSummary:
     image_size: int
     private: bool
     plan: Plan
+    """How its layers were made. A source may have been updated or removed since."""
     ancestors: tuple[str, ...]
     held_out_accuracy: float
     parameters: int

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -75,12 +75,11 @@ class Workbench:
             protection = Protection(network, plan, materials, self.lookup)
             depth = self._cached_depth(trial)
             top = network.after(depth)
-            inputs = partial(self._inputs, network, trial, depth)
+            inputs = lru_cache(1)(partial(self._inputs, network, trial, depth))
             all_frozen = plan.frozen_prefix == len(plan.choices)
             if all_frozen or is_pretrained(materials.architecture):
                 # A random head would wreck good layers in the first steps of fine-tuning.
-                features = self._forward(top.trunk, inputs(View("train"))).flatten(1)
-                fit_head(top.head, features, self.targets_N[: trial.rows], self._weights_C)
+                self._fit_head(top, inputs(View("train")))
             if not all_frozen:
                 self._train(network, top, inputs, protection, trial, on_progress)
             logits = self._forward(top, inputs(View("held out")))
@@ -103,6 +102,10 @@ class Workbench:
             route=route if trial.final else None,
             fresh=fresh if trial.final else {},
         )
+
+    def _fit_head(self, top: Network, x: Tensor) -> None:
+        features = (self._forward(top.trunk, x) if top.positions else x).flatten(1)
+        fit_head(top.head, features, self.targets_N[: len(x)], self._weights_C)
 
     def _train(
         self,
