@@ -7,7 +7,8 @@ from bns.baselines.trunk import SharedTrunk, copied, gradient
 
 class Ewc(SharedTrunk):
     stores = "one network and its Fisher"
-    grid = tuple({"strength": strength} for strength in (5000.0, 50.0, 500.0, 50000.0))
+    grid = tuple({"strength": strength} for strength in (5e3, 250.0, 1e5, 2e6))
+    """HAT's default first. The range is wide, as a task that fits well has a tiny Fisher."""
 
     def train_task(self, task: Task) -> None:
         self._anchors = copied(self.trunk_weights())

@@ -15,6 +15,8 @@ from bns.baselines.trunk import SharedTrunk, ends, gradient
 
 _DIVISOR = 256
 """The authors divide the penalty by their batch size. Ours would change what the settings mean."""
+_ADAM = {"optimiser": "adam", "rate": 0.002}
+"""The peak of a schedule whose mean is the authors' constant rate."""
 _RHO_PACE = 10.0
 """Deviations learn this much faster than means, as in the authors' CIFAR runs."""
 
@@ -28,9 +30,16 @@ def deviation_penalty(sigma: Tensor, old_sigma: Tensor) -> Tensor:
 class Ucl(SharedTrunk):
     stores = "one network; a deviation per unit"
     grid = tuple(
-        {"beta": beta, "ratio": ratio, "alpha": 0.01, "optimiser": "adam", "rate": 0.001}
-        for beta, ratio in ((0.03, 0.5), (0.002, 0.125), (0.0002, 0.125), (0.03, 0.125))
+        {"strength": strength, "beta": beta, "ratio": ratio, "alpha": 0.01, **_ADAM}
+        for strength, beta, ratio in (
+            (1.0, 0.03, 0.5),
+            (1.0, 0.002, 0.125),
+            (8.0, 0.002, 0.125),
+            (64.0, 0.002, 0.125),
+        )
     )
+    """The authors' settings for MNIST and for CIFAR, then stronger pulls on later tasks: their
+    100 epochs let deviations shrink further than a short training does."""
 
     def start(self) -> None:
         ratio = self.settings["ratio"]
@@ -60,16 +69,17 @@ class Ucl(SharedTrunk):
     def train_task(self, task: Task) -> None:
         self._old_sigmas = [sigma.detach() for sigma in self.sigmas()]
         self._pulls = []
-        alpha = 1.0 if self.current else self.settings["alpha"]
+        quadratic = self.settings["strength" if self.current else "alpha"] / _DIVISOR
+        absolute = self.settings["strength"] / _DIVISOR if self.current else 0.0
         inputs = torch.zeros(1, device=self.setup.device)
         for stage, first, old in zip(self.trunk, self._first_sigma, self._old_sigmas, strict=False):
             units = first / old
             for parameter in stage.parameters():
                 anchor = parameter.detach().clone()
                 own, incoming = ends(parameter, units, inputs)
-                spring = torch.empty_like(anchor).copy_(alpha * own.maximum(incoming).square())
-                friction = (anchor * own).square() * bool(self.current)
-                self._pulls.append((parameter, anchor, spring / _DIVISOR, friction / _DIVISOR))
+                spring = torch.empty_like(anchor).copy_(quadratic * own.maximum(incoming).square())
+                friction = absolute * (anchor * own).square()
+                self._pulls.append((parameter, anchor, spring, friction))
             inputs = units
         super().train_task(task)
 

@@ -19,7 +19,7 @@ class Wsn(SharedTrunk):
     stores = "one network and its scores; a binary mask per task"
     grid = tuple(
         {"capacity": capacity, "optimiser": "adam", "rate": rate}
-        for capacity, rate in ((0.5, 0.001), (0.5, 0.0003), (0.2, 0.001), (0.2, 0.003))
+        for capacity, rate in ((0.5, 0.002), (0.5, 0.005), (0.5, 0.0005), (0.2, 0.003))
     )
 
     def start(self) -> None:
