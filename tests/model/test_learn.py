@@ -10,6 +10,7 @@ from shapes import QUICK, answers, files, pictures, weights, write_folders
 
 import bns
 from bns.core.plan import Action
+from bns.networks import encoder
 from bns.search.workbench import Workbench
 from bns.store import Store
 
@@ -191,7 +192,7 @@ def test_without_the_encoder_learn_says_so_before_training(tmp_path, monkeypatch
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(Workbench, "run", None)
-    bns.model.learning.load_encoder.cache_clear()
+    encoder._cached_encoder.cache_clear()
     with pytest.raises(bns.BnsError, match=r"could not be downloaded.*--encoder"):
         bns.Model(tmp_path / "model").learn(pictures("ab"), "first", **QUICK)
     with pytest.raises(bns.BnsError, match=r"holds no model\.safetensors"):

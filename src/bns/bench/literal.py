@@ -1,10 +1,8 @@
 """BNS as the paper states it: every candidate trained in full, by plain SGD and plain REINFORCE."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -12,9 +10,9 @@ import torch
 from torch import nn
 
 from bns.baselines.learner import Learner, Logits, Pixels, Settings, Setup, Task, Tensors
-from bns.core.plan import Plan, Source
+from bns.core.plan import Plan
 from bns.core.records import Origin
-from bns.core.route import Arrays, Digest, Route
+from bns.core.route import Arrays, Digest
 from bns.core.score import Score
 from bns.core.seeds import derive_seed
 from bns.networks.build import load_network
@@ -22,7 +20,7 @@ from bns.networks.encoder import load_encoder
 from bns.networks.state import arrays_of, assign
 from bns.search.agent import Policy
 from bns.search.modes import PaperMode
-from bns.search.protection import transplant
+from bns.search.protection import transplant, trunk_of
 from bns.search.search import make_space
 from bns.search.state import similarity
 from bns.search.trial import Outcome, Trial
@@ -65,7 +63,7 @@ class BnsLiteral(Learner):
     def learn(self, task: Task) -> None:
         old = {str(index): learned for index, learned in enumerate(self._learned)}
         signature = self._signature(task)
-        sources = tuple(_source(name, learned.origin.route) for name, learned in old.items())
+        sources = tuple(trunk_of(name, learned.origin.route) for name, learned in old.items())
         materials = replace(task.materials, sources=sources)
         witnesses = {name: self._tasks[int(name)].held_out for name in old}
         lesson = Lesson(task.train, task.held_out, witnesses=witnesses)
@@ -143,11 +141,5 @@ class BnsLiteral(Learner):
 
     def _signature(self, task: Task) -> np.ndarray:
         """X in Eq. 1."""
-        folder = os.environ.get("BNS_ENCODER")
-        encoder = place(load_encoder(Path(folder) if folder else None), self.setup.device)
+        encoder = place(load_encoder(), self.setup.device)
         return infer(encoder, task.held_out.pixels, self.setup.device).mean(0)
-
-
-def _source(name: str, route: Route) -> Source:
-    """A task's gates, adapters and head stay its own."""
-    return Source(name, tuple(replace(one, adapter=None, gate=None) for one in route.layers), None)

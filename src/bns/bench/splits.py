@@ -11,7 +11,6 @@ from bns.bench.streams import Stream
 from bns.core.events import Listener, Progress, ignore
 from bns.core.images import Images
 from bns.core.plan import Materials
-from bns.core.route import Arrays
 from bns.data import class_order
 from bns.model.intake import NO_HASHES, Sides, assign_sides
 from bns.model.memory import EXEMPLARS
@@ -66,18 +65,10 @@ def divide(stream: Stream, setup: Setup, shuffle: bool, file: Path, listener: Li
     return lessons
 
 
-class _NoJournal:
-    def get(self, key: str) -> None:
-        return None
-
-    def put(self, key: str, arrays: Arrays) -> None:
-        """A task's flips are recorded as soon as they are known."""
-
-
 def _flips_help(lesson: Lesson, materials: Materials, setup: Setup) -> bool:
     """BNS decides this on held-out images. Its verdict on the task alone serves every baseline."""
     mode = default_mode(materials, lesson.held_out)
-    executor = Executor(Workbench(lesson, materials, lambda digest: {}, setup.device), _NoJournal())
+    executor = Executor(Workbench(lesson, materials, lambda digest: {}, setup.device))
     return search(
         make_space(materials, {}, mode),
         Agent(Policy(), setup.seed),

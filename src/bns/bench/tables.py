@@ -11,6 +11,7 @@ from bns.bench import records
 from bns.bench.published import Published
 from bns.bench.summary import Report, Result
 from bns.core.plan import Action
+from bns.core.text import cell, plain
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -119,15 +120,11 @@ def write_tables(report: Report, out: Path) -> None:
 
 
 def as_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", plain(text))
 
 
 def _as_latex(text: str) -> str:
-    return _one_line(text).translate(str.maketrans(_LATEX))
-
-
-def _one_line(text: str) -> str:
-    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+    return plain(text).translate(str.maketrans(_LATEX))
 
 
 def _accuracy_row(result: Result) -> list[str]:
@@ -153,10 +150,6 @@ def _cost_row(result: Result) -> list[str]:
 
 
 def _csv(report: Report) -> str:
-    def cell(value: object) -> object:
-        # A spreadsheet would run what starts like a formula.
-        return re.sub(r"^(?=\s*[=+\-@])", "'", _one_line(value)) if type(value) is str else value
-
     nested = ("epochs", "settings", "hardware", "actions", "published")
     ours = [one.name for one in fields(Result) if one.name not in nested]
     theirs = [one.name for one in fields(Published)]
@@ -165,5 +158,6 @@ def _csv(report: Report) -> str:
     writer.writerow(["stream", *ours, *(f"paper_{name}" for name in theirs)])
     for result in report.results:
         row = [report.conditions.stream, *(getattr(result, name) for name in ours)]
-        writer.writerow([*map(cell, row), *(getattr(result.published, n, None) for n in theirs)])
+        row = [cell(value) if isinstance(value, str) else value for value in row]
+        writer.writerow([*row, *(getattr(result.published, n, None) for n in theirs)])
     return text.getvalue()

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 import bns
 from bns.cli import options as o
+from bns.cli.bench import bench
 from bns.cli.progress import watching
 from bns.cli.terminal import show, show_json, tell
 
@@ -278,3 +279,6 @@ def report(
     """Write one self-contained page about a model."""
     bns.Model(model, device=device).report(out, images=images)
     show(f"Wrote {out}.")
+
+
+app.command()(bench)

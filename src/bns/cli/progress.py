@@ -7,8 +7,9 @@ from contextlib import contextmanager, nullcontext
 from rich.progress import BarColumn, SpinnerColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from bns.cli.terminal import console, plain, tell
+from bns.cli.terminal import console, tell
 from bns.core.events import Event, Listener, Note, Progress
+from bns.core.text import plain
 
 _LINE_SECONDS = 30
 """A log file gets a line for each activity, and one this often in between."""

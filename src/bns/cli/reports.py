@@ -7,8 +7,9 @@ from itertools import groupby
 
 from rich.filesize import decimal
 
-from bns.cli.terminal import cell, show, show_table
+from bns.cli.terminal import show, show_table
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
+from bns.core.text import cell
 from bns.data.wording import count, some
 from bns.model import results
 

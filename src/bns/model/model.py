@@ -49,7 +49,6 @@ class Model:
         self.path = Path(path)
         self._store = Store(path)
         self._device, self._listener = device, listener
-        encoder = encoder or os.environ.get("BNS_ENCODER")
         self._encoder = Path(encoder) if encoder else None
 
     def __repr__(self) -> str:

@@ -1,7 +1,6 @@
 """The knowledge repository: the stored tasks, seen as sources for one task."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -14,6 +13,7 @@ from bns.model.intake import NO_HASHES, Say, Sides
 from bns.model.memory import Ledger, read_ledger, read_signature
 from bns.model.names import normalise
 from bns.model.predicting import open_network
+from bns.search.protection import trunk_of
 from bns.store import Snapshot
 
 
@@ -100,7 +100,5 @@ class Repository:
 
 def as_source(task: Task) -> Source:
     if task.origin:
-        # In paper mode a task's gates, adapters and head are its own.
-        layers = (replace(layer, adapter=None, gate=None) for layer in task.origin.route.layers)
-        return Source(task.name, tuple(layers), None)
+        return trunk_of(task.name, task.origin.route)
     return Source(task.name, task.version.route.layers, task.version.route.head)

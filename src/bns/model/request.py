@@ -49,6 +49,8 @@ class Request:
         self.image_size = None if self.image_size is None else operator.index(self.image_size)
         if not 0 <= self.seed < 2**63:
             raise BnsError(f"--seed must be from 0 to 2**63 - 1, not {self.seed}.")
+        if self.similarity not in ("all", "cosine", "none"):
+            raise BnsError(f"similarity must be all, cosine or none, not {self.similarity!r}.")
         if not 0 < self.effort <= _MAX_EFFORT:
             raise BnsError(
                 f"--effort must be above 0 and at most {_MAX_EFFORT}, not {self.effort}."

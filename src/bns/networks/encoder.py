@@ -1,5 +1,6 @@
 """The ImageNet network whose features describe a task to the agent. It is no part of any route."""
 
+import os
 from functools import lru_cache
 from pathlib import Path
 
@@ -25,6 +26,10 @@ class Encoder(nn.Module):
         return self.resnet(self.standardise(resized))
 
 
-@lru_cache(maxsize=1)
-def load_encoder(folder: Path | None) -> Encoder:
-    return Encoder(folder)
+_cached_encoder = lru_cache(maxsize=1)(Encoder)
+
+
+def load_encoder(folder: str | os.PathLike[str] | None = None) -> Encoder:
+    """From `folder`, else from the one that BNS_ENCODER names, else from the hub."""
+    folder = folder or os.environ.get("BNS_ENCODER")
+    return _cached_encoder(Path(folder) if folder else None)

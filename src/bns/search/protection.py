@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from bns.core.arrays import name_weights
-from bns.core.plan import Materials, Plan
+from bns.core.plan import Materials, Plan, Source
 from bns.core.route import Arrays, Digest, Lookup, Route
 from bns.networks.network import Network
 
@@ -70,6 +70,11 @@ class Protection:
             layers.append(layer)
             inputs = units
         return replace(route, layers=tuple(layers))
+
+
+def trunk_of(name: str, route: Route) -> Source:
+    """A task as a source. Its gates, adapters and head stay its own."""
+    return Source(name, tuple(replace(one, adapter=None, gate=None) for one in route.layers), None)
 
 
 def transplant(old: Route, trunk: Route) -> Route:
