@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "outputs": set(),
     "model": {"data", "networks", "training", "store", "search", "outputs"},
     "baselines": {"networks", "training"},
-    "bench": {"data", "networks", "training", "search", "model", "baselines"},
+    "bench": {"data", "networks", "training", "store", "search", "model", "baselines"},
     "cli": {"data", "model", "bench"},
 }
 
