@@ -43,7 +43,7 @@ def tasks_of(stream: str, data: Path) -> list[tuple[Arguments, Arguments]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Further options go to `bns learn`."
+        description=__doc__, epilog="Further options go to `bns learn`.", allow_abbrev=False
     )
     parser.add_argument("stream", choices=["femnist", "mnist-5", "cifar100-first5"])
     parser.add_argument("data", type=Path)
