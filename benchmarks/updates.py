@@ -23,12 +23,13 @@ SINGLE_CLASS_PARTS = (3, 6, 10)
 
 
 def deal(train: Images, rng: np.random.Generator) -> list[Images]:
-    size, left = len(train) // PARTS, rng.permutation(len(train))
+    size = len(train) // PARTS
+    first, left = np.split(rng.permutation(len(train)), [size])
     singles = []
     for name, _ in Counter(train.labels).most_common(len(SINGLE_CLASS_PARTS)):
         singles.append(left[train.labels[left] == name][:size])
         left = left[~np.isin(left, singles[-1])]
-    parts = np.array_split(left, PARTS - len(singles))
+    parts = [first, *np.array_split(left, PARTS - 1 - len(singles))]
     for place, rows in zip(SINGLE_CLASS_PARTS, singles, strict=True):
         parts.insert(place, rows)
     return [train.take(rows) for rows in parts]
