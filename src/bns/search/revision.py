@@ -8,7 +8,7 @@ from bns.search.effort import Effort
 from bns.search.rounds import Result, Rounds
 from bns.search.state import Kinship
 
-_UPDATE_SHARE = 0.4
+_UPDATE_SHARE = 0.3
 """Of the epochs of a full training: the task's route has done the rest."""
 
 
