@@ -14,10 +14,11 @@ from bns.core.plan import Materials
 from bns.data import class_order
 from bns.model.intake import NO_HASHES, Sides, assign_sides
 from bns.model.memory import EXEMPLARS
-from bns.model.versions import default_mode, gather
 from bns.search.agent import Agent, Policy
 from bns.search.effort import choose_effort
 from bns.search.executor import Executor
+from bns.search.materials import gather
+from bns.search.modes import default_mode
 from bns.search.rounds import Rounds
 from bns.search.search import make_space, search
 from bns.search.workbench import Lesson, Workbench

@@ -8,7 +8,7 @@ import numpy as np
 
 from bns.core.errors import BnsError, DamagedFileError, ModelError
 from bns.core.images import Images
-from bns.core.plan import PRETRAINED, Source
+from bns.core.plan import Source
 from bns.core.records import ModeName, Origin, Task, Version
 from bns.core.route import Architecture, Digest, Lookup
 from bns.core.seeds import derive_seed
@@ -23,7 +23,7 @@ from bns.model.names import new_name
 from bns.model.repository import Repository
 from bns.model.request import Request
 from bns.model.results import Learned, Preview
-from bns.model.versions import default_mode, describe, gather, score, stamp, store_route
+from bns.model.versions import describe, score, stamp, store_route
 from bns.networks.encoder import Encoder, load_encoder
 from bns.networks.stages import is_pretrained
 from bns.networks.state import arrays_of, assign
@@ -31,9 +31,11 @@ from bns.search.agent import Agent, Policy
 from bns.search.effort import choose_effort
 from bns.search.executor import Executor
 from bns.search.kinship import probe, shortlist
-from bns.search.modes import Mode, PaperMode
+from bns.search.materials import gather
+from bns.search.modes import Mode, PaperMode, default_mode
 from bns.search.rounds import Rounds
 from bns.search.search import make_space, search
+from bns.search.space import Space
 from bns.search.state import Kinship
 from bns.search.workbench import Lesson, Workbench
 from bns.store import Change, Snapshot
@@ -87,24 +89,17 @@ def learn(
     signatures = repository.signatures(architecture, allowed, classes, known)
     related = shortlist(signature, signatures, request.similarity)
     materials = gather(architecture, classes, pretrained + repository.sources(related), train)
-    related[PRETRAINED] = Kinship(cosine=1.0)
     served = paper.served_tasks(change, architecture) if settings.mode == "paper" else {}
     lesson = Lesson(train, held_out, witnesses=served)
     workbench = Workbench(lesson, materials, repository.lookup, job.device)
-    mode: Mode
-    if settings.mode == "paper":
-        mode = PaperMode(held_out.targets(classes), paper.origins(change, served))
-        kinship = {source.name: related[source.name] for source in materials.sources}
-    else:
-        mode = default_mode(materials, held_out)
-        kinship = {s.name: probe(workbench, s, related[s.name]) for s in materials.sources}
+    mode, space = _set_out(change, settings.mode, workbench, related)
 
     data_hash = intake.images.fingerprint()
     seed = derive_seed(request.seed, data_hash)
     agent = Agent(_policy(settings.policy, repository.lookup, job), seed)
     rounds = Rounds(Executor(workbench, change.journal), mode, seed, job.listener)
     effort = choose_effort(architecture, len(train), request.effort)
-    winner = search(make_space(materials, kinship, mode), agent, rounds, effort)
+    winner = search(space, agent, rounds, effort)
 
     job.begin("storing")
     route = store_route(change, winner, held_out)
@@ -191,6 +186,23 @@ def _read(
     return intake, assign_sides(
         images.hashes, images.labels, intake.validation, sides, seed, job.say
     )
+
+
+def _set_out(
+    snapshot: Snapshot, name: ModeName, workbench: Workbench, related: dict[str, Kinship]
+) -> tuple[Mode, Space]:
+    """The paper's agent sees Eq. 1 alone; the default one also sees a probe of each source."""
+    materials, lesson = workbench.materials, workbench.lesson
+    # A pretrained network has no images to compare with, and suits any.
+    kinship = {s.name: related.get(s.name, Kinship(cosine=1.0)) for s in materials.sources}
+    mode: Mode
+    if name == "paper":
+        targets_N = lesson.held_out.targets(materials.classes)
+        mode = PaperMode(targets_N, paper.origins(snapshot, lesson.witnesses))
+    else:
+        mode = default_mode(materials, lesson.held_out)
+        kinship = {s.name: probe(workbench, s, kinship[s.name]) for s in materials.sources}
+    return mode, make_space(materials, kinship, mode)
 
 
 def _signature(encoder: Encoder, held_out: Images, job: Job) -> np.ndarray:

@@ -13,12 +13,14 @@ from bns.model.memory import read_ledger, read_signature, recall
 from bns.model.predicting import Predictor
 from bns.model.repository import Repository
 from bns.model.results import Refreshed
-from bns.model.versions import advance, default_mode, gather, score, stamp, store_route
+from bns.model.versions import advance, score, stamp, store_route
 from bns.search import revision
 from bns.search.effort import choose_effort
 from bns.search.evidence import clearly_gains
 from bns.search.executor import Executor
 from bns.search.kinship import probe, shortlist
+from bns.search.materials import gather
+from bns.search.modes import default_mode
 from bns.search.rounds import Rounds
 from bns.search.workbench import Lesson, Workbench
 from bns.store import Change

@@ -29,11 +29,13 @@ from bns.model.predicting import Predictor
 from bns.model.repository import Repository, as_source
 from bns.model.request import Request
 from bns.model.results import ClassChange, Updated
-from bns.model.versions import advance, default_mode, describe, gather, stamp, store_route
+from bns.model.versions import advance, describe, stamp, store_route
 from bns.networks.stages import is_pretrained
 from bns.search import revision
 from bns.search.effort import choose_effort
 from bns.search.executor import Executor
+from bns.search.materials import gather
+from bns.search.modes import default_mode
 from bns.search.regression import Answers, find_regression
 from bns.search.rounds import Rounds
 from bns.search.workbench import Lesson, Workbench

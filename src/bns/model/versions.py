@@ -10,36 +10,17 @@ import torch
 
 from bns.core.errors import BnsError
 from bns.core.images import Images
-from bns.core.plan import Materials, Source
 from bns.core.records import Task, Version
-from bns.core.route import Architecture, Lookup, Route
+from bns.core.route import Lookup, Route
 from bns.core.score import Score
 from bns.model.job import Job
 from bns.model.predicting import Predictor
 from bns.model.results import Learned
-from bns.networks.stages import stage_shapes
 from bns.search.evidence import best_temperature
-from bns.search.modes import DefaultMode
 from bns.search.rounds import Result
 from bns.store import Change
 
 KEPT_VERSIONS = 12
-_PIXEL_SAMPLE = 512
-
-
-def gather(
-    architecture: Architecture, classes: tuple[str, ...], sources: tuple[Source, ...], train: Images
-) -> Materials:
-    counts = np.bincount(train.pixels[:_PIXEL_SAMPLE, :, ::2, ::2].ravel(), minlength=256)
-    levels = np.arange(256) / 255
-    mean = np.average(levels, weights=counts)
-    deviation = np.sqrt(np.average((levels - mean) ** 2, weights=counts))
-    return Materials(architecture, classes, sources, float(mean), max(float(deviation), 0.01))
-
-
-def default_mode(materials: Materials, held_out: Images) -> DefaultMode:
-    trunk = sum(shape.parameters for shape in stage_shapes(materials.architecture))
-    return DefaultMode(held_out.targets(materials.classes), trunk)
 
 
 def store_route(change: Change, winner: Result, held_out: Images) -> Route:

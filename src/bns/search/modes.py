@@ -7,10 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
-from bns.core.plan import PRETRAINED, Action, Choice, Plan
+from bns.core.images import Images
+from bns.core.plan import PRETRAINED, Action, Choice, Materials, Plan
 from bns.core.records import Origin
 from bns.core.route import Route
-from bns.networks.stages import StageShape
+from bns.networks.stages import StageShape, stage_shapes
 from bns.search.evidence import Targets, costs, standard_error
 from bns.search.space import Space
 from bns.search.trial import Outcome, Trial
@@ -83,6 +84,11 @@ class DefaultMode:
     def _cost(self, outcome: Outcome) -> float:
         # Differences far below one mistake say nothing about unseen images.
         return float(costs(outcome.logits_NC, self._targets_N).mean()) + 0.5 / len(self._targets_N)
+
+
+def default_mode(materials: Materials, held_out: Images) -> DefaultMode:
+    trunk = sum(shape.parameters for shape in stage_shapes(materials.architecture))
+    return DefaultMode(held_out.targets(materials.classes), trunk)
 
 
 class PaperMode:
