@@ -39,6 +39,18 @@ def test_the_default_network_follows_the_images(side, network, size):
     assert (chosen.network, chosen.size) == (network, size)
 
 
+def test_a_folder_needs_a_timm_configuration_however_it_was_saved(timm_folder):
+    folder, survey = timm_folder("test_resnet"), Survey(grey=False, side=500)
+    expected = choose_architecture(survey, str(folder), None, "default")
+    config = folder / "config.json"
+    config.write_text(config.read_text(), encoding="utf-8-sig")
+    assert choose_architecture(survey, str(folder), None, "default") == expected
+    for wrong in ("{", '{"model_type": "resnet"}'):
+        config.write_text(wrong)
+        with pytest.raises(bns.BnsError, match="not the configuration of a timm network"):
+            choose_architecture(survey, str(folder), None, "default")
+
+
 def test_a_timm_name_gets_the_tag_of_its_weights():
     survey = Survey(grey=False, side=500)
     assert choose_architecture(survey, "resnet18", None, "default").network == "resnet18.a1_in1k"

@@ -1,6 +1,7 @@
 """A pretrained timm network as stage weights, ready to be stored as a source."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,8 +70,8 @@ def pretrained_stages(architecture: Architecture, folder: Path | None) -> list[A
 
 def _read_config(folder: Path) -> _Config:
     try:
-        return msgspec.json.decode((folder / "config.json").read_bytes(), type=_Config)
-    except (OSError, msgspec.DecodeError) as error:
+        return msgspec.convert(json.loads((folder / "config.json").read_bytes()), _Config)
+    except (OSError, ValueError) as error:
         raise BnsError(
             f"{folder / 'config.json'} is not the configuration of a timm network ({error}). "
             "Copy it from where the weights came from."
