@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from bns.baselines.learner import Task, Tensors
 from bns.baselines.trunk import SharedTrunk, ends, gradient
-from bns.networks.gate import Gate
+from bns.networks.gate import Gate, anneal_after
 from bns.networks.stages import stage_shapes
 
 
@@ -57,5 +57,4 @@ class Hat(SharedTrunk):
             gradient(parameter).mul_(free)
 
     def after_step(self, step: int) -> None:
-        for gate in self._gates:
-            gate.anneal(((step + 1) % self._epoch_steps + 0.5) / self._epoch_steps)
+        anneal_after(step, self._gates, self._epoch_steps)

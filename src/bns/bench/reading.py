@@ -12,10 +12,9 @@ import numpy as np
 
 from bns.core.errors import DataError
 from bns.core.images import ImageFormat, Images
-from bns.data import Data, Listing, class_order, clean, open_dataset
+from bns.data import Data, Listing, class_order, clean, open_dataset, skipped_notes
 from bns.data.files import reading
 from bns.data.parts import part_mentioned
-from bns.data.wording import left_out
 from bns.model.intake import Say, training_part
 
 
@@ -72,7 +71,7 @@ class Reader:
 
     def _load(self, listing: Listing) -> Images:
         loaded = listing.load(self.image_format)
-        for note in left_out(loaded.skipped, "unreadable image", "in all"):
+        for note in skipped_notes(loaded.skipped):
             self.say(note)
         return loaded.images
 

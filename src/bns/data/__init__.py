@@ -3,7 +3,7 @@
 from bns.data.clean import Cleaned, clean
 from bns.data.dataset import Data, Dataset, open_dataset
 from bns.data.labels import class_order
-from bns.data.listing import Listing, Loaded, Skipped, Survey
+from bns.data.listing import Listing, Loaded, Skipped, Survey, skipped_notes
 from bns.data.samples import Part, ReadOptions
 from bns.data.split import Split, choose_held_out
 from bns.data.stream import Batch, Inputs, stream_images
@@ -25,5 +25,6 @@ __all__ = [
     "class_order",
     "clean",
     "open_dataset",
+    "skipped_notes",
     "stream_images",
 ]

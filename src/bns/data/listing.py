@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from bns.data.labels import class_order
 from bns.data.limits import MAX_LOADED_BYTES, check_bytes
 from bns.data.prepare import Picture, UnreadableError, prepare, upright
 from bns.data.samples import Sample
-from bns.data.wording import count, some
+from bns.data.wording import count, left_out, some
 
 _FEW, _FEW_SHARE = 5, 0.05
 """Unreadable images are few up to this number or this share, whichever is more."""
@@ -38,6 +38,10 @@ class Skipped:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.reason})"
+
+
+def skipped_notes(skipped: Collection[Skipped]) -> list[str]:
+    return left_out(skipped, "unreadable image", "in all")
 
 
 @dataclass(frozen=True)

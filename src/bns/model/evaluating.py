@@ -7,8 +7,8 @@ import numpy as np
 from bns.core.errors import DataError
 from bns.core.records import Task
 from bns.core.score import Score
-from bns.data import Dataset, Part, class_order
-from bns.data.wording import left_out, some
+from bns.data import Dataset, Part, class_order, skipped_notes
+from bns.data.wording import some
 from bns.model.job import Job
 from bns.model.memory import Ledger
 from bns.model.predicting import Predictor
@@ -31,7 +31,7 @@ def evaluate(
         )
     job.begin("evaluating")
     loaded = dataset.parts[part].load(route.architecture.image_format)
-    for note in (*dataset.notes, *left_out(loaded.skipped, "unreadable image", "in all")):
+    for note in (*dataset.notes, *skipped_notes(loaded.skipped)):
         job.say(note)
     if unknown:
         job.say(f"The task has no class {some(unknown)}, so those images count as mistakes.")

@@ -1,6 +1,6 @@
 """From a dataset's parts to the images that a task trains on and is judged by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from bns.core.errors import DataError
 from bns.core.images import HASH_DTYPE, Hashes, ImageFormat, Images
-from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean
-from bns.data.wording import count, left_out, some
+from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean, skipped_notes
+from bns.data.wording import count, some
 from bns.model.memory import Ledger
 
 NO_HASHES = np.empty(0, HASH_DTYPE)
@@ -51,7 +51,7 @@ def take_in(dataset: Dataset, image_format: ImageFormat, sides: Sides, say: Say)
     skipped = tuple(image for part in parts for image in part.skipped)
     joined = Images.join(*(part.images for part in parts)) if parts[1:] else parts[0].images
     cleaned = clean(joined, [name for part in parts for name in part.names])
-    for note in (*dataset.notes, *left_out(skipped, "unreadable image", "in all"), *cleaned.notes):
+    for note in (*dataset.notes, *skipped_notes(skipped), *cleaned.notes):
         say(note)
 
     images = cleaned.images
@@ -87,7 +87,7 @@ def assign_sides(
     return Ledger(hashes, labels, split.held_out)
 
 
-def require_two_classes(labels: NDArray[np.object_], origin: str | None) -> tuple[str, ...]:
+def require_two_classes(labels: Iterable[str], origin: str | None) -> tuple[str, ...]:
     classes = class_order(labels)
     if len(classes) < 2:
         raise DataError(

@@ -164,7 +164,7 @@ def _mode(snapshot: Snapshot | None, request: Request) -> ModeName:
 
 def _architecture(dataset: Dataset, request: Request, mode: ModeName, job: Job) -> Architecture:
     listing = training_part(dataset)
-    require_two_classes(np.array(list(listing.counts()), dtype=object), dataset.name)
+    require_two_classes(listing.counts(), dataset.name)
     survey = listing.survey()
     architecture = choose_architecture(survey, request.network_name, request.image_size, mode)
     if request.network is None:

@@ -13,7 +13,7 @@ from bns.core.records import Task
 from bns.core.route import Digest, Weights
 from bns.model.inspecting import readable_tasks, summarise
 from bns.model.lineage import lineage, provenance
-from bns.model.memory import read_ledger, recall
+from bns.model.memory import read_ledger, read_signature, recall
 from bns.outputs.report.diagram import draw
 from bns.outputs.report.values import (
     Answers,
@@ -90,9 +90,9 @@ def _describe(
     snapshot: Snapshot, task: Task, holders: Holders, images: bool, device: str | None
 ) -> TaskReport:
     signature = answers = None
-    if memory := task.version.memory:
+    if task.version.memory:
         with suppress(DamagedFileError):  # The page names every damaged file at its top.
-            signature = snapshot.arrays(memory.signature)["features"]
+            signature = read_signature(snapshot, task)
         with suppress(DamagedFileError):
             answers = _answers(snapshot, task, images and not task.private, device)
     return TaskReport(

@@ -1,5 +1,7 @@
 """The mask action (Eq. 2): a learned gate on each unit, annealed as in HAT (Serrà et al., 2018)."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -32,3 +34,9 @@ class Gate(nn.Module):
         # directly is the same, and does not underflow.
         blunt = _GRADIENT_GAIN * self.embedding.sigmoid()
         return torch.sigmoid(self.sharpness * self.embedding.detach()) + (blunt - blunt.detach())
+
+
+def anneal_after(step: int, gates: Iterable[Gate], epoch_steps: int) -> None:
+    """Readies the gates for the next step. They start every epoch blunt again."""
+    for gate in gates:
+        gate.anneal(((step + 1) % epoch_steps + 0.5) / epoch_steps)

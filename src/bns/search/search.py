@@ -87,7 +87,7 @@ def _mirrors_are_no_harder(result: Result, rounds: Rounds) -> bool:
     If it does, left and right mean nothing in this task, and flips are free data.
     """
     outcome, targets_N = result.outcome, rounds.targets_N
-    if not len(outcome.mirrored_NC) or result.plan.frozen_prefix == len(result.plan.choices):
+    if not len(outcome.mirrored_NC):
         return False
     temperature = best_temperature(outcome.logits_NC, targets_N)
     plain_N = costs(outcome.logits_NC, targets_N, temperature)

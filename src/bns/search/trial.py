@@ -32,7 +32,7 @@ class Outcome:
     logits_NC: NDArray[np.float32]
     """On the held-out images."""
     mirrored_NC: NDArray[np.float32]
-    """On their mirror images; empty unless the trial was final and trained from scratch."""
+    """On their mirror images; empty unless the trial was final and could be repeated with flips."""
     growth: int
     """The parameters that the model would gain."""
     retained: tuple[float, ...]

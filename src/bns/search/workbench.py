@@ -14,7 +14,7 @@ from bns.core.images import Images
 from bns.core.plan import Action, Materials
 from bns.core.route import Arrays, Digest, Layer, Lookup, Route
 from bns.networks.build import build_network, capture_route, load_network, load_trunk
-from bns.networks.gate import Gate
+from bns.networks.gate import Gate, anneal_after
 from bns.networks.network import Network, is_trained
 from bns.networks.stages import is_pretrained, stage_shapes
 from bns.search.protection import Protection, transplant
@@ -77,14 +77,15 @@ class Workbench:
             top = network.after(depth)
             inputs = lru_cache(1)(partial(self._inputs, network, trial, depth))
             all_frozen = plan.frozen_prefix == len(plan.choices)
-            if all_frozen or is_pretrained(materials.architecture):
+            fits_head = all_frozen or is_pretrained(materials.architecture)
+            if fits_head:
                 # A random head would wreck good layers in the first steps of fine-tuning.
                 self._fit_head(top, inputs(View("train")))
             if not all_frozen:
                 self._train(network, top, inputs, protection, trial, on_progress)
             logits = self._forward(top, inputs(View("held out")))
             mirrored = logits[:0]
-            if trial.final and not is_pretrained(materials.architecture):
+            if trial.final and not fits_head:  # Only an augmented training can use flips.
                 mirrored = self._forward(network, self._pixels["held out"].flip(-1))
             route, retained = None, []
             fresh: dict[Digest, Arrays] = {}
@@ -140,8 +141,7 @@ class Workbench:
             protection.block_gradients()
 
         def after_step(step: int) -> None:
-            for gate in gates:
-                gate.anneal(((step + 1) % epoch_steps + 0.5) / epoch_steps)
+            anneal_after(step, gates, epoch_steps)
             on_progress((step + 1) / steps)
 
         fit(
