@@ -1,5 +1,8 @@
 """Gradient Projection Memory (Saha et al., 2021): steps are orthogonal to old tasks' inputs."""
 
+from contextlib import ExitStack
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import unfold
@@ -25,7 +28,13 @@ class Gpm(SharedTrunk):
     grid = tuple({"threshold": share, "examples": 300} for share in (0.97, 0.99, 0.9, 0.8))
 
     def train_task(self, task: Task) -> None:
-        super().train_task(task)
+        self._passed: dict[str, tuple[Tensor, Tensor]] = {}
+        with ExitStack() as hooks:
+            for name, layer in self.layers() if self.current else ():
+                if isinstance(layer, nn.Linear):
+                    note = partial(self._note_pass, f"{name}.weight")
+                    hooks.enter_context(layer.register_forward_hook(note))
+            super().train_task(task)
         # The authors' fixed rise per task would reach 1 at the eleventh.
         first = self.settings["threshold"]
         threshold = first + 0.9 * (1 - first) * self.current / max(1, self.setup.length - 1)
@@ -46,9 +55,18 @@ class Gpm(SharedTrunk):
         for name, parameter in self.trunk.named_parameters():
             if (basis_IK := self.kept["bases"].get(name)) is None:
                 parameter.grad = None  # Any change to a bias or a scale would reach old tasks.
+            elif name in self._passed:
+                # A dense layer's gradient is made of its inputs, which cost far less to project.
+                inputs_NI, outputs_NO = self._passed.pop(name)
+                residual_NI = inputs_NI - inputs_NI @ basis_IK @ basis_IK.T
+                torch.mm(gradient(outputs_NO).float().T, residual_NI, out=gradient(parameter))
             else:
                 whole = gradient(parameter)
                 whole.sub_((whole.flatten(1) @ basis_IK @ basis_IK.T).view(whole.shape))
+
+    def _note_pass(self, name: str, layer: nn.Module, x: tuple[Tensor], outputs_NO: Tensor) -> None:
+        outputs_NO.retain_grad()
+        self._passed[name] = x[0].detach().float(), outputs_NO
 
 
 def _inputs(layer: nn.Conv2d | nn.Linear, x: Tensor) -> Tensor:

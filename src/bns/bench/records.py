@@ -50,6 +50,8 @@ class Run:
     """Row i has the percent right on tasks 0 to i after learning task i, or is empty."""
     epochs: list[int] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
+    cpu_seconds: list[float] = field(default_factory=list)
+    """Of all threads. Unlike `seconds`, they leave out waiting for other programs."""
     actions: list[list[str]] = field(default_factory=list)
     """Each layer's, with "+mask" where it has one."""
     stored_parameters: int = 0

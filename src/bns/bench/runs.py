@@ -62,10 +62,11 @@ def _learn_next(learner: Learner, lessons: Lessons, run: Run) -> None:
     setup, index = learner.setup, len(run.accuracy)
     task = lessons[index][0]
     meters.reset_peak_memory(setup.device)
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     learner.learn(task)
     torch.zeros(1, device=setup.device).item()  # Waits for the device.
     run.seconds.append(time.perf_counter() - start)
+    run.cpu_seconds.append(time.process_time() - cpu_start)
     if peak := meters.peak_memory(setup.device):
         run.peak_memory = max(peak, run.peak_memory or 0)
     run.epochs.append(run.settings.get("epochs", setup.recipe(len(task.train)).epochs))

@@ -34,6 +34,7 @@ class Result:
     f_acc_sd: float | None
     seconds: float
     """Of learning, without tuning and testing."""
+    cpu_seconds: float
     stored_parameters: int
     stored_images: int
     peak_memory: int | None
@@ -109,6 +110,7 @@ def _result(conditions: Conditions, name: str, runs: Runs, alone: Runs) -> Resul
         seeds=len(every),
         **figures,
         seconds=mean(sum(run.seconds) for run in every),
+        cpu_seconds=mean(sum(run.cpu_seconds) for run in every),
         stored_parameters=round(mean(run.stored_parameters for run in every)),
         stored_images=round(mean(run.stored_images for run in every)),
         peak_memory=max(run.peak_memory or 0 for run in every) or None,

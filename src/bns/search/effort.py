@@ -41,13 +41,16 @@ def choose_effort(architecture: Architecture, images: int, scale: float = 1.0) -
     if is_pretrained(architecture):
         recipe = Recipe(epochs=epochs(80, 2, 8), batch=16, rate=1e-4, optimiser="adam")
         return Effort(recipe=recipe, rows=images, rounds=1)
+    dense = architecture.network == "mlp"
     batch, rate = (32, 0.02) if images < 800 else (64, 0.03) if images < 5000 else (128, 0.06)
+    if dense and 400 <= images < 5000:
+        batch, rate = 64, 0.04  # Reading the weights is most of a dense step on fewer images.
     recipe = Recipe(
         epochs=epochs(1100, 6, 60),
         batch=batch,
         rate=rate,
         label_smoothing=0.1,
         # A dense layer has to learn each position anew.
-        augmentation=Augmentation(shift=1 if architecture.network == "mlp" else 2),
+        augmentation=Augmentation(shift=1 if dense else 2),
     )
     return Effort(recipe=recipe, rows=images, rounds=max(1, round(3 * min(scale, 1))))
