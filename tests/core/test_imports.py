@@ -15,10 +15,21 @@ MAY_IMPORT = {
     "training": set(),
     "store": set(),
     "search": {"networks", "training"},
+    "cluster": {"networks", "training", "search"},
     "outputs": set(),
-    "model": {"data", "networks", "training", "store", "search", "outputs"},
+    "model": {"data", "networks", "training", "store", "search", "cluster", "outputs"},
     "baselines": {"networks", "training"},
-    "bench": {"data", "networks", "training", "store", "search", "model", "baselines"},
+    "bench": {
+        "data",
+        "networks",
+        "training",
+        "store",
+        "search",
+        "cluster",
+        "model",
+        "baselines",
+        "outputs",
+    },
     "cli": {"data", "model", "bench"},
 }
 

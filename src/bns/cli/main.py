@@ -11,7 +11,9 @@ from typer import Argument, Option
 
 import bns
 from bns.cli import options as o
+from bns.cli.answering import evaluate, predict
 from bns.cli.bench import bench
+from bns.cli.page import report
 from bns.cli.progress import watching
 from bns.cli.terminal import show, show_json, tell
 
@@ -85,6 +87,10 @@ def learn(
     sources: Annotated[str | None, Option(help="Draw only on these tasks, as a,b,c.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be read.")] = False,
     device: o.Device = None,
+    ray: o.Ray = None,
+    tensorboard: Annotated[
+        Path | None, Option(help="Log every candidate to this folder, for TensorBoard.")
+    ] = None,
     encoder: Annotated[
         Path | None,
         Option(envvar="BNS_ENCODER", help="A folder with ResNet-18's weights, for use offline."),
@@ -92,13 +98,14 @@ def learn(
     classes: o.Classes = None,
     image_column: o.ImageColumn = None,
     label_column: o.LabelColumn = None,
+    group: o.Group = None,
     as_json: o.Json = False,
 ) -> None:
     """Learn one more task. The first creates MODEL."""
     from bns.cli import reports
 
-    read = o.reading(classes, image_column, label_column)
-    with watching() as listener:
+    read = o.reading(classes, image_column, label_column, group)
+    with watching(tensorboard) as listener:
         opened = bns.Model(model, device=device, encoder=encoder, listener=listener)
         result = (opened.preview if dry_run else opened.learn)(
             data,
@@ -111,52 +118,13 @@ def learn(
             effort=effort,
             private=private,
             sources=o.names(sources),
+            ray=ray,
         )
     _print(result, as_json, reports.previewed if dry_run else reports.learned)
 
 
-@app.command()
-def predict(
-    model: o.ModelPath,
-    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="What to label.")],
-    task: o.TaskName = None,
-    device: o.Device = None,
-    as_json: o.Json = False,
-) -> None:
-    """Label images, as CSV: path, label, probability."""
-    from bns.cli import reports
-
-    answers = bns.Model(model, device=device).predict(images, task)
-    if as_json:
-        rows = [prediction._asdict() for prediction in answers]
-        show_json({"task": answers.task, "version": answers.version, "predictions": rows})
-    else:
-        reports.predicted(answers)
-    for path, error in zip(answers.paths, answers.errors, strict=True):
-        if error:
-            tell(f"Error: {path} cannot be read ({error}). Its row has no label.")
-    if any(answers.errors):
-        raise typer.Exit(1)
-
-
-@app.command()
-def evaluate(
-    model: o.ModelPath,
-    data: o.DataPath,
-    task: o.TaskName = None,
-    device: o.Device = None,
-    classes: o.Classes = None,
-    image_column: o.ImageColumn = None,
-    label_column: o.LabelColumn = None,
-    as_json: o.Json = False,
-) -> None:
-    """Measure a task on labelled images: the test part, else val, else all."""
-    from bns.cli import reports
-
-    read = o.reading(classes, image_column, label_column)
-    with watching() as listener:
-        result = bns.Model(model, device=device, listener=listener).evaluate(data, task, read=read)
-    _print(result, as_json, reports.evaluated)
+app.command()(predict)
+app.command()(evaluate)
 
 
 @app.command()
@@ -185,12 +153,13 @@ def update(
     classes: o.Classes = None,
     image_column: o.ImageColumn = None,
     label_column: o.LabelColumn = None,
+    group: o.Group = None,
     as_json: o.Json = False,
 ) -> None:
     """Teach a task more images, new classes or corrected labels."""
     from bns.cli import reports
 
-    read = o.reading(classes, image_column, label_column)
+    read = o.reading(classes, image_column, label_column, group)
     with watching() as listener:
         opened = bns.Model(model, device=device, listener=listener)
         result = opened.update(data, task, seed=seed, effort=effort, force=force, read=read)
@@ -269,16 +238,5 @@ def export(
     _print(bns.Model(model).export(out, task), as_json, reports.exported)
 
 
-@app.command()
-def report(
-    model: o.ModelPath,
-    out: Annotated[Path, Argument(metavar="OUT.html", help="The page to write.")],
-    images: Annotated[bool, Option(help="Show the worst mistakes as thumbnails.")] = True,
-    device: o.Device = None,
-) -> None:
-    """Write one self-contained page about a model."""
-    bns.Model(model, device=device).report(out, images=images)
-    show(f"Wrote {out}.")
-
-
+app.command()(report)
 app.command()(bench)

@@ -23,6 +23,10 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, mps... By default, the best.")]
 Seed = Annotated[int, Option(help="The same seed and data give the same model.")]
 Effort = Annotated[float, Option(help="Scales the training: 0.2 for a quick look, 2 for more.")]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Train on this Ray cluster. local starts one on this machine."),
+]
 
 _READING = "Reading DATA"
 Classes = Annotated[
@@ -34,6 +38,14 @@ ImageColumn = Annotated[
 LabelColumn = Annotated[
     str | None, Option(help="The column of labels in a table.", rich_help_panel=_READING)
 ]
+Group = Annotated[
+    str | None,
+    Option(
+        help="Keep alike images on one side of the split: a manifest's column, or a pattern on "
+        "the path.",
+        rich_help_panel=_READING,
+    ),
+]
 
 
 def names(listed: str | None) -> tuple[str, ...] | None:
@@ -42,8 +54,13 @@ def names(listed: str | None) -> tuple[str, ...] | None:
 
 
 def reading(
-    classes: str | None, image_column: str | None, label_column: str | None
+    classes: str | None,
+    image_column: str | None,
+    label_column: str | None,
+    group: str | None = None,
 ) -> "ReadOptions":
     from bns.data import ReadOptions
 
-    return ReadOptions(classes=names(classes), image_column=image_column, label_column=label_column)
+    return ReadOptions(
+        classes=names(classes), image_column=image_column, label_column=label_column, group=group
+    )

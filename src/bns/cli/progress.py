@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 from rich.progress import BarColumn, SpinnerColumn, TextColumn
 from rich.progress import Progress as Bar
@@ -34,7 +35,7 @@ class _Clock:
 
 
 @contextmanager
-def watching() -> Iterator[Listener]:
+def watching(tensorboard: Path | None = None) -> Iterator[Listener]:
     screen, clock = console(stderr=True), _Clock()
     columns = (
         SpinnerColumn(),

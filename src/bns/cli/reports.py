@@ -1,7 +1,5 @@
 """The verbs' results in plain words."""
 
-import csv
-import sys
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -9,7 +7,6 @@ from rich.filesize import decimal
 
 from bns.cli.terminal import show, show_table
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
-from bns.core.text import cell
 from bns.data.wording import count, some
 from bns.model import results
 
@@ -21,13 +18,6 @@ _PHRASES = {
     Action.SHARE: "shared with {}",
     Action.SHARE_ADAPT: "shared with {}, plus a small adapter",
 }
-_PARTS = {
-    "all": "the data",
-    "train": "the train part",
-    "val": "the val part",
-    "test": "the test part",
-}
-_CONFUSIONS_SHOWN = 10
 
 
 def learned(result: results.Learned) -> None:
@@ -87,46 +77,6 @@ def refreshed(tasks: Sequence[results.Refreshed], dry_run: bool) -> None:
             for task in tasks
         ),
     )
-
-
-def predicted(predictions: results.Predictions) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("path", "label", "probability"))
-    for path, label, probability, _ in predictions:
-        writer.writerow((cell(path), cell(label or ""), f"{probability:.6f}" if label else ""))
-
-
-def evaluated(result: results.Evaluation) -> None:
-    low, high = result.interval
-    show(
-        f"{result.task!r} is right on {result.accuracy:.2%} of the {count(result.images, 'image')} "
-        f"in {_PARTS[result.part]} (95% interval {low:.1%} to {high:.1%}).",
-        f"Balanced accuracy: {result.balanced_accuracy:.2%}.",
-    )
-    if result.trained_on or result.held_out:
-        show(
-            f"This flatters it: it was trained on {result.trained_on:,} of these images, and "
-            f"{result.held_out:,} more chose its plan."
-        )
-    elif result.trained_on is not None:
-        show("None of these images took part in learning it.")
-    show_table(
-        ("class", "images", "recall", "precision"),
-        (
-            (
-                c.name,
-                c.images,
-                f"{c.recall:.1%}",
-                "" if c.precision is None else f"{c.precision:.1%}",
-            )
-            for c in result.per_class
-        ),
-    )
-    if worst := result.confusions[:_CONFUSIONS_SHOWN]:
-        show("The commonest confusions:")
-        show_table(
-            ("class", "taken for", "images"), ((c.label, c.predicted, c.images) for c in worst)
-        )
 
 
 def inspected(summary: results.Summary) -> None:

@@ -20,6 +20,7 @@ class ReadOptions:
     label_column: str | None = None
     classes: tuple[str, ...] | None = None
     """Keeps only these classes."""
+    group: str | None = None
 
 
 class Sample(NamedTuple):

@@ -68,6 +68,15 @@ def take_in(dataset: Dataset, image_format: ImageFormat, sides: Sides, say: Say)
     return Intake(images if kept.all() else images.take(kept), validation, len(joined), skipped)
 
 
+def read_task(
+    dataset: Dataset, image_format: ImageFormat, sides: Sides, seed: int, say: Say
+) -> tuple[Intake, Ledger]:
+    """A new task's images, and the side of each."""
+    intake = take_in(dataset, image_format, sides, say)
+    images = intake.images
+    return intake, assign_sides(images.hashes, images.labels, intake.validation, sides, seed, say)
+
+
 def assign_sides(
     hashes: Hashes, labels: NDArray[np.object_], val: Hashes, sides: Sides, seed: int, say: Say
 ) -> Ledger:

@@ -15,10 +15,11 @@ from bns.core.seeds import derive_seed
 from bns.data import Dataset
 from bns.model import paper
 from bns.model.architecture import choose_architecture, provide_pretrained
-from bns.model.intake import Intake, assign_sides, require_two_classes, take_in, training_part
+from bns.model.execution import open_executor
+from bns.model.intake import read_task, require_two_classes, training_part
 from bns.model.job import Job
 from bns.model.lifecycle import unavailable_in_paper_mode
-from bns.model.memory import Ledger, remember
+from bns.model.memory import remember
 from bns.model.names import new_name
 from bns.model.repository import Repository
 from bns.model.request import Request
@@ -29,7 +30,6 @@ from bns.networks.stages import is_pretrained
 from bns.networks.state import arrays_of, assign
 from bns.search.agent import Agent, Policy
 from bns.search.effort import choose_effort
-from bns.search.executor import Executor
 from bns.search.kinship import probe, shortlist
 from bns.search.materials import gather
 from bns.search.modes import Mode, PaperMode, default_mode
@@ -48,7 +48,9 @@ _SIGNATURE_IMAGES = 64
 def preview(snapshot: Snapshot | None, dataset: Dataset, request: Request, job: Job) -> Preview:
     name = _free_name(snapshot, request.task, dataset) if request.task or dataset.name else None
     architecture = _architecture(dataset, request, _mode(snapshot, request), job)
-    intake, ledger = _read(dataset, architecture, Repository(snapshot, job.say), request.seed, job)
+    job.begin("reading images")
+    sides = Repository(snapshot, job.say).sides()
+    intake, ledger = read_task(dataset, architecture.image_format, sides, request.seed, job.say)
     classes = require_two_classes(ledger.labels, dataset.name)
     training, held_out = (Counter(ledger.labels[ledger.held_out == side]) for side in (False, True))
     return Preview(
@@ -79,7 +81,9 @@ def learn(
         source, settings = provide_pretrained(change, settings, architecture, request.network_name)
         pretrained = (source,)
 
-    intake, ledger = _read(dataset, architecture, repository, request.seed, job)
+    job.begin("reading images")
+    sides = repository.sides()
+    intake, ledger = read_task(dataset, architecture.image_format, sides, request.seed, job.say)
     classes = require_two_classes(ledger.labels, dataset.name)
     train, held_out = ledger.divide(intake.images)
 
@@ -97,9 +101,10 @@ def learn(
     data_hash = intake.images.fingerprint()
     seed = derive_seed(request.seed, data_hash)
     agent = Agent(_policy(settings.policy, repository.lookup, job), seed)
-    rounds = Rounds(Executor(workbench, change.journal), mode, seed, job.listener)
     effort = choose_effort(architecture, len(train), request.effort)
-    winner = search(space, agent, rounds, effort)
+    with open_executor(workbench, change.journal, request.ray, job) as executor:
+        rounds = Rounds(executor, mode, seed, job.listener)
+        winner = search(space, agent, rounds, effort)
 
     job.begin("storing")
     route = store_route(change, winner, held_out)
@@ -174,18 +179,6 @@ def _architecture(dataset: Dataset, request: Request, mode: ModeName, job: Job) 
     if mode == "paper":
         job.say("In paper mode one trunk serves all tasks, so learning can change old answers.")
     return architecture
-
-
-def _read(
-    dataset: Dataset, architecture: Architecture, repository: Repository, seed: int, job: Job
-) -> tuple[Intake, Ledger]:
-    job.begin("reading images")
-    sides = repository.sides()
-    intake = take_in(dataset, architecture.image_format, sides, job.say)
-    images = intake.images
-    return intake, assign_sides(
-        images.hashes, images.labels, intake.validation, sides, seed, job.say
-    )
 
 
 def _set_out(

@@ -10,12 +10,12 @@ from bns.core.records import Task
 from bns.data import Data, Inputs, ReadOptions, open_dataset
 from bns.model import exporting, inspecting, lifecycle
 from bns.model.names import named_or_only, normalise
+from bns.model.predictions import Predictions
 from bns.model.request import LearnOptions, Request
 from bns.model.results import (
     Evaluation,
     Exported,
     Learned,
-    Predictions,
     Preview,
     Refreshed,
     Removed,

@@ -8,7 +8,7 @@ from bns.core.errors import DamagedFileError
 from bns.core.records import Task
 from bns.core.route import Lookup, Route
 from bns.data import Inputs, stream_images
-from bns.model.results import Predictions
+from bns.model.predictions import Predictions
 from bns.networks.build import load_network
 from bns.networks.network import Network
 from bns.training.hardware import place

@@ -25,6 +25,7 @@ class LearnOptions(TypedDict, total=False):
     private: bool
     sources: Sequence[str] | None
     similarity: "Similarity"
+    ray: str | None
 
 
 @dataclass(kw_only=True)
@@ -42,6 +43,8 @@ class Request:
     sources: Sequence[str] | None = None
     """The only tasks to draw on. None allows all that are not private."""
     similarity: "Similarity" = "all"
+    ray: str | None = None
+    """The address of a Ray cluster to train candidates on, or "local" to start one."""
 
     def __post_init__(self) -> None:
         # NumPy's integers would derive other seeds than Python's, and are not JSON.
