@@ -31,6 +31,7 @@ class Candidate:
     reward: float
     accuracy: float
     seconds: float
+    task: str = ""
 
 
 Event = Note | Progress | Candidate
