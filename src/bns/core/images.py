@@ -14,6 +14,11 @@ Hashes = NDArray[np.bytes_]
 Rows = NDArray[np.intp]
 
 
+def group_number(name: bytes) -> int:
+    """Stand for a group by a hash of its name, the same in every run and never negative."""
+    return int.from_bytes(hashlib.sha256(name).digest()[:8], "big") >> 1
+
+
 @dataclass(frozen=True)
 class ImageFormat:
     """What a network takes: the whole frame, squeezed to a square of 1 or 3 channels."""
@@ -30,12 +35,22 @@ class Images:
     """Each image's class name, a `str`."""
     hashes: Hashes
     """Of each picture before resizing, so the same for every network and container."""
+    groups: NDArray[np.int64] | None = None
+    """Images with the same number belong together, and are never split between training and
+    validation. None where every image stands alone."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Rows | NDArray[np.bool_] | slice) -> "Images":
-        return Images(self.pixels[rows], self.labels[rows], self.hashes[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Images(self.pixels[rows], self.labels[rows], self.hashes[rows], groups)
+
+    def group_numbers(self) -> NDArray[np.int64]:
+        """`groups`, or else a number of its own for each picture."""
+        if self.groups is not None:
+            return self.groups
+        return np.array([group_number(key) for key in self.hashes.tolist()], dtype=np.int64)
 
     def targets(self, classes: Sequence[str]) -> NDArray[np.int64]:
         """Each label's position in `classes`, or -1 where it has none."""
@@ -49,8 +64,10 @@ class Images:
 
     @staticmethod
     def join(*parts: "Images") -> "Images":
+        grouped = any(part.groups is not None for part in parts)
         return Images(
             np.concatenate([part.pixels for part in parts]),
             np.concatenate([part.labels for part in parts]),
             np.concatenate([part.hashes for part in parts]),
+            np.concatenate([part.group_numbers() for part in parts]) if grouped else None,
         )
