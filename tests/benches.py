@@ -10,8 +10,9 @@ from bns.core.images import HASH_DTYPE, Images
 from bns.core.plan import Action, Choice, Materials, Plan, Source
 from bns.core.route import Architecture
 from bns.networks.stages import stage_shapes
+from bns.search.lesson import Lesson
 from bns.search.trial import Trial
-from bns.search.workbench import Lesson, Workbench
+from bns.search.workbench import Workbench
 from bns.training.recipe import Recipe
 
 CPU = torch.device("cpu")

@@ -80,7 +80,7 @@ def test_the_ablations_reach_the_model(similarity, setup, tasks, monkeypatch):
     asked = {}
     monkeypatch.setattr(Model, "learn", lambda model, *data, **options: asked.update(options))
     METHODS[f"bns-paper-{similarity}"](setup, {}).learn(tasks[0])
-    assert (asked["mode"], asked["similarity"], asked["seed"]) == ("paper", similarity, 7)
+    assert (asked["mode"], asked["ablation"].similarity, asked["seed"]) == ("paper", similarity, 7)
 
 
 def test_the_literal_form_trains_every_candidate_in_full_and_resumes(setup, tasks, monkeypatch):

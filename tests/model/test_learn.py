@@ -107,8 +107,9 @@ def test_the_first_round_holds_the_obvious_plans(taught):
     events = []
     bns.Model(taught.path, listener=events.append).learn(pictures("ab", seed=1), "second", **QUICK)
     plans = [event.plan for event in events if isinstance(event, bns.Candidate)]
-    assert [{choice.action for choice in plan.choices} for plan in plans[:3]] == [
+    assert [{choice.action for choice in plan.choices} for plan in plans[:4]] == [
         {Action.REUSE},
+        {Action.REUSE, Action.SHARE_ADAPT},
         {Action.SHARE},
         {Action.NEW},
     ]

@@ -87,7 +87,8 @@ def test_refresh_moves_a_weak_task_only_where_it_is_allowed_to(
     model = bns.Model(tmp_path / "model")
     force_plan(Action.NEW)
     model.learn(tmp_path / "weak", **QUICK, **old)
-    model.learn(faint(150, seed=2), "strong", **QUICK, **new)
+    learned = model.learn(faint(150, seed=2), "strong", **QUICK, **new)
+    assert learned.would_gain == (("weak",) if gains else ())
     weak, strong, before = answers(model, "weak"), answers(model, "strong"), files(model.path)
 
     assert [task.gains for task in model.refresh(dry_run=True)] == [gains, False]

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 from shapes import QUICK, answers, pictures
 
 import bns
-from bns.model import refreshing, versions
+from bns.model import offers, versions
 from bns.store import Store
 
 PICK = st.integers(0, 11)
@@ -113,7 +113,7 @@ class Years(RuleBasedStateMachine):
 def test_years_of_changes(monkeypatch):
     monkeypatch.setattr(versions, "KEPT_VERSIONS", 3)
     # Tasks this small never show a real gain, so every refresh that has a source moves its task.
-    monkeypatch.setattr(refreshing, "clearly_gains", lambda *evidence: True)
+    monkeypatch.setattr(offers, "is_justified", lambda *evidence: True)
     run_state_machine_as_test(
         Years,
         settings=settings(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -8,7 +10,9 @@ from bns.core.score import Score
 from bns.search.evidence import best_temperature, chance_of_no_gain, costs
 from bns.search.kinship import SHORTLIST, shortlist
 from bns.search.modes import BETA, DefaultMode, PaperMode
+from bns.search.moving import Move, is_justified
 from bns.search.regression import Answers, find_regression
+from bns.search.rounds import Result
 from bns.search.trial import Outcome
 
 TARGETS = np.zeros(100, np.int64)
@@ -18,31 +22,79 @@ def outcome(wrong, growth=1000, retained=()):
     logits = np.tile(np.float32([2, 0]), (100, 1))
     logits[list(wrong)] *= -1
     return Outcome(
-        logits_NC=logits, mirrored_NC=logits, growth=growth, retained=retained, seconds=0
+        logits_NC=logits,
+        targets_N=TARGETS,
+        mirrored_NC=logits,
+        growth=growth,
+        retained=retained,
+        seconds=0,
     )
 
 
 def test_the_papers_reward_is_eq_3_to_5():
     old = [("a", Origin(None, Score(8, 10))), ("b", Origin(None, Score(5, 10)))]
-    mode = PaperMode(TARGETS, old)
+    mode = PaperMode(old)
     assert mode.reward(outcome(range(50), retained=(0.4, 0.5))) == pytest.approx(0.75 + BETA)
     assert mode.reward(outcome(range(25), retained=(0.8, 0.5))) == pytest.approx(1 + BETA * 1.5)
     assert mode.merit(outcome(range(10), retained=(0.3, 0.6))) == pytest.approx(0.6)
 
 
 def test_the_papers_reward_never_divides_by_zero():
-    mode = PaperMode(TARGETS, [("a", Origin(None, Score(0, 10)))])
+    mode = PaperMode([("a", Origin(None, Score(0, 10)))])
     rewards = [mode.reward(outcome(range(wrong), retained=(0.1,))) for wrong in (100, 100, 0)]
     assert np.isfinite(rewards).all()
 
 
 def test_the_default_mode_leaves_a_plan_only_on_evidence_or_for_less_storage():
-    mode, incumbent = DefaultMode(TARGETS, trunk_parameters=1000), outcome(range(20))
+    mode, incumbent = DefaultMode(0.05 / 1000, np.ones(2)), outcome(range(20))
     assert mode.merit(outcome(range(20, 39))) > mode.merit(incumbent)
     assert not mode.displaces(outcome(range(20, 39)), incumbent)
     assert mode.displaces(outcome(range(10)), incumbent)
     assert mode.displaces(outcome(range(20), growth=10), incumbent)
     assert not mode.displaces(outcome(range(30), growth=10), incumbent)
+
+
+def test_thrift_buys_size_with_accuracy():
+    small, large = outcome(range(23), growth=10), outcome(range(20))
+    assert not DefaultMode(0.05 / 1000, np.ones(2)).displaces(small, large)
+    assert DefaultMode(0.5 / 1000, np.ones(2)).displaces(small, large)
+
+
+def move(mended, spoiled=0, freed=0.0):
+    """The task gets 20 of 100 wrong now."""
+    after = outcome([*range(mended, 20), *range(50, 50 + spoiled)])
+    return Move(Result(None, after, 0, False), outcome(range(20)).logits_NC, freed)
+
+
+def test_a_move_needs_more_evidence_the_more_could_be_tried():
+    assert is_justified(move(5), [], tries=1)
+    assert not is_justified(move(5), [], tries=10)
+
+
+def test_alike_tasks_pool_evidence_but_none_moves_against_its_own():
+    assert not is_justified(move(5, 2), [], tries=2)
+    assert is_justified(move(5, 2), [move(5, 2)] * 5, tries=2)
+    assert not is_justified(move(2, 3), [move(9)] * 5, tries=2)
+
+
+def test_equal_answers_justify_a_move_only_if_it_saves_storage():
+    assert not is_justified(move(0), [], tries=1)
+    assert is_justified(move(0, freed=1.0), [], tries=1)
+    assert not is_justified(move(4, 4, freed=1.0), [], tries=1)
+
+
+def test_worse_rivals_seldom_move_a_task_with_twenty_held_out_images():
+    rng, moved = np.random.default_rng(0), 0
+
+    def answers(accuracy):
+        logits = np.c_[np.where(rng.random(20) < accuracy, 2.0, -2.0), np.zeros(20)]
+        return replace(outcome(()), logits_NC=logits, targets_N=TARGETS[:20])
+
+    for _ in range(60):
+        before = answers(0.8).logits_NC
+        rivals = (Move(Result(None, answers(0.75), 0, False), before, 1.0) for _ in range(10))
+        moved += any(is_justified(rival, [], tries=10) for rival in rivals)
+    assert moved <= 3
 
 
 def test_a_diverged_network_costs_the_most():

@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from benches import ARCHITECTURES, RECIPE, Bench, images
+from benches import ARCHITECTURES, CPU, RECIPE, Bench, images
 
 from bns.core.plan import Action, Choice, Plan, Source
 from bns.networks.build import load_network
 from bns.search import workbench as workbench_module
+from bns.search.lesson import Lesson, lifts
 from bns.search.protection import transplant
 from bns.search.trial import Outcome
 from bns.training.recipe import Augmentation
@@ -57,6 +58,32 @@ def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
     uncached = bench.run(partly_shared(2))
     assert uncached.route.layers[:2] == bench.routes["one"].layers[:2]
     np.testing.assert_allclose(uncached.logits_NC, cached.logits_NC, atol=0.05)
+
+
+def test_a_fold_is_judged_by_a_network_that_never_trained_on_it(bench):
+    workbench = bench.workbench()
+    train, in_fold = workbench.lesson.train, workbench.lesson.folds() == 1
+    trial = bench.trial(workbench, partly_shared(0), fold=1)
+    apart = Lesson(train.take(~in_fold), train.take(in_fold))
+    alone = workbench_module.Workbench(apart, workbench.materials, workbench.lookup, CPU)
+    expected, found = alone.run(bench.trial(alone, partly_shared(0))), workbench.run(trial)
+    np.testing.assert_equal(found.logits_NC, expected.logits_NC)
+    np.testing.assert_equal(found.targets_N, expected.targets_N)
+
+
+def test_folds_halve_each_class_and_keep_groups_whole():
+    train = images(ARCHITECTURES["mlp"], "ab", 12, seed=0)
+    folds = Lesson(train, train).folds()
+    assert [folds[train.labels == name].sum() for name in "ab"] == [6, 6]
+    groups = np.arange(24) % 5
+    folds = Lesson(replace(train, groups=groups), train).folds()
+    assert [len(set(folds[groups == group])) for group in range(5)] == [1] * 5
+    assert set(folds) == {0, 1}
+
+
+def test_only_rare_classes_are_lifted():
+    assert lifts("a" * 30 + "b" * 10) == {"a": 1, "b": 1}
+    assert lifts("a" * 38 + "b" * 2) == {"a": 1, "b": 5}
 
 
 def test_an_outcome_survives_the_journal(bench):

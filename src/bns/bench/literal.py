@@ -19,12 +19,13 @@ from bns.networks.build import load_network
 from bns.networks.encoder import load_encoder
 from bns.networks.state import arrays_of, assign
 from bns.search.agent import Policy
+from bns.search.lesson import Lesson
 from bns.search.modes import PaperMode
 from bns.search.protection import transplant, trunk_of
 from bns.search.search import make_space
 from bns.search.state import similarity
 from bns.search.trial import Outcome, Trial
-from bns.search.workbench import Lesson, Workbench
+from bns.search.workbench import Workbench
 from bns.training.hardware import place, seeded
 from bns.training.inference import infer
 from bns.training.recipe import Recipe
@@ -33,7 +34,7 @@ _AGENT_RATE = 1e-4
 
 
 class _Constant(Recipe):
-    def rate_at(self, step: int, steps: int) -> float:
+    def rate_at(self, step: float, steps: int) -> float:
         return self.rate
 
 
@@ -69,7 +70,7 @@ class BnsLiteral(Learner):
         lesson = Lesson(task.train, task.held_out, witnesses=witnesses)
         workbench = Workbench(lesson, materials, self._repository.__getitem__, self.setup.device)
         targets = task.held_out.targets(task.classes)
-        mode = PaperMode(targets, [(name, learned.origin) for name, learned in old.items()])
+        mode = PaperMode([(name, learned.origin) for name, learned in old.items()])
         state = {name: similarity(signature, np.array(old[name].signature)) for name in old}
         space = make_space(materials, state, mode)
         seed = derive_seed(self.setup.seed, len(old))

@@ -13,6 +13,7 @@ from bns.baselines import Learner, baselines
 from bns.bench.literal import BnsLiteral
 from bns.bench.product import Bns, BnsPaper
 from bns.core.errors import BnsError
+from bns.search.ablation import Ablation
 
 REFERENCE = "independent"
 """Trans and F-ACC are measured against it, so it always runs."""
@@ -37,13 +38,21 @@ class Entrant:
 
 
 def methods(*, grey: bool) -> dict[str, type[Learner]]:
-    forms: dict[str, type[Learner]] = {"bns": Bns, "bns-paper": BnsPaper}
-    ablations = {
-        f"{name}-{similarity}": type(form.__name__, (form,), {"similarity": similarity})
-        for name, form in forms.items()
-        for similarity in ("cosine", "none")
+    def variant(form: type[Learner], **differences: object) -> type[Learner]:
+        return type(form.__name__, (form,), differences)
+
+    return baselines(grey=grey) | {
+        "bns": Bns,
+        "bns-obvious": variant(Bns, ablation=Ablation(plans="obvious")),
+        "bns-random": variant(Bns, ablation=Ablation(plans="random")),
+        "bns-blind": variant(Bns, ablation=Ablation(similarity="none", probe=False)),
+        "bns-no-heads": variant(Bns, ablation=Ablation(heads=False)),
+        "bns-no-refresh": variant(Bns, refreshes=False),
+        "bns-paper": BnsPaper,
+        "bns-paper-cosine": variant(BnsPaper, ablation=Ablation(similarity="cosine")),
+        "bns-paper-none": variant(BnsPaper, ablation=Ablation(similarity="none")),
+        "bns-literal": BnsLiteral,
     }
-    return baselines(grey=grey) | forms | ablations | {"bns-literal": BnsLiteral}
 
 
 def find(asked: Sequence[str | type[Learner]], *, grey: bool) -> dict[str, type[Learner]]:

@@ -11,7 +11,7 @@ from bns.core.images import Images
 from bns.core.plan import Plan
 from bns.core.records import ModeName
 from bns.model import Model
-from bns.search.state import Similarity
+from bns.search.ablation import Ablation
 from bns.store import Store
 
 
@@ -19,7 +19,9 @@ class Bns(Learner):
     stores = "new layers per task; held-out and training images"
     uses_imagenet = True
     mode: ClassVar[ModeName] = "default"
-    similarity: ClassVar[Similarity] = "all"
+    ablation: ClassVar[Ablation] = Ablation()
+    refreshes: ClassVar[bool] = True
+    optional: ClassVar[Settings] = {"thrift": 1.0}
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
@@ -39,9 +41,11 @@ class Bns(Learner):
                 seed=self.setup.seed,
                 effort=self.setup.effort,
                 mode=self.mode,
-                similarity=self.similarity,
+                ablation=self.ablation,
+                advise=False,
+                **self.settings,
             )
-        if self.mode == "default" and self._count_changes() == self._changes + 1:
+        if self.refreshes and self._count_changes() == self._changes + 1:
             self.model.refresh()
         self._tasks.append(task)
         self._changes = self._count_changes()
@@ -75,3 +79,5 @@ class Bns(Learner):
 class BnsPaper(Bns):
     stores = "a trunk per task; held-out and training images"
     mode = "paper"
+    refreshes = False
+    optional: ClassVar[Settings] = {}

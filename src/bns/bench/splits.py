@@ -14,14 +14,15 @@ from bns.core.plan import Materials
 from bns.data import class_order
 from bns.model.intake import NO_HASHES, Sides, assign_sides
 from bns.model.memory import EXEMPLARS
-from bns.search.agent import Agent, Policy
+from bns.search.agent import Proposer
 from bns.search.effort import choose_effort
 from bns.search.executor import Executor
+from bns.search.lesson import Lesson
 from bns.search.materials import gather
 from bns.search.modes import default_mode
 from bns.search.rounds import Rounds
 from bns.search.search import make_space, search
-from bns.search.workbench import Lesson, Workbench
+from bns.search.workbench import Workbench
 
 Lessons = list[tuple[Task, Images]]
 """Each task, with the images that it is scored on."""
@@ -72,7 +73,7 @@ def _flips_help(lesson: Lesson, materials: Materials, setup: Setup) -> bool:
     executor = Executor(Workbench(lesson, materials, lambda digest: {}, setup.device))
     return search(
         make_space(materials, {}, mode),
-        Agent(Policy(), setup.seed),
+        Proposer(),
         Rounds(executor, mode, setup.seed, ignore),
         choose_effort(setup.architecture, len(lesson.train), setup.effort),
     ).flips

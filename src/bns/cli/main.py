@@ -83,6 +83,12 @@ def learn(
     seed: o.Seed = 0,
     mode: Annotated[str | None, Option(help="default or paper. Fixed by the first task.")] = None,
     effort: o.Effort = 1.0,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="The most time to take, as 90s, 10m or 1h30m.")
+    ] = None,
+    thrift: Annotated[
+        float, Option(help="Trades accuracy for size: 0 ignores size, 10 keeps the model small.")
+    ] = 1.0,
     private: Annotated[bool, Option("--private", help="Never serve as a source.")] = False,
     sources: Annotated[str | None, Option(help="Draw only on these tasks, as a,b,c.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be read.")] = False,
@@ -116,6 +122,8 @@ def learn(
             seed=seed,
             mode=mode,
             effort=effort,
+            budget=budget,
+            thrift=thrift,
             private=private,
             sources=o.names(sources),
             ray=ray,

@@ -26,6 +26,8 @@ def learned(result: results.Learned) -> None:
         f"{count(result.images, 'image')}, in {result.seconds:.0f} s."
     )
     _built(result)
+    if result.would_gain:
+        show(f"{some(result.would_gain, 8)} would gain from these layers: see `bns refresh`.")
 
 
 def updated(result: results.Updated) -> None:

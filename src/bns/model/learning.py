@@ -21,28 +21,34 @@ from bns.model.job import Job
 from bns.model.lifecycle import unavailable_in_paper_mode
 from bns.model.memory import remember
 from bns.model.names import new_name
-from bns.model.repository import Repository
+from bns.model.offers import Offers
+from bns.model.repository import Repository, with_something_to_offer
 from bns.model.request import Request
 from bns.model.results import Learned, Preview
 from bns.model.versions import describe, score, stamp, store_route
 from bns.networks.encoder import Encoder, load_encoder
 from bns.networks.stages import is_pretrained
 from bns.networks.state import arrays_of, assign
-from bns.search.agent import Agent, Policy
+from bns.search.ablation import Ablation
+from bns.search.agent import Policy
+from bns.search.budget import UNLIMITED, Budget, measure_pace
 from bns.search.effort import choose_effort
-from bns.search.kinship import probe, shortlist
+from bns.search.kinship import probe, shortlist, try_head
+from bns.search.lesson import Lesson, lifts
 from bns.search.materials import gather
 from bns.search.modes import Mode, PaperMode, default_mode
 from bns.search.rounds import Rounds
 from bns.search.search import make_space, search
 from bns.search.space import Space
 from bns.search.state import Kinship
-from bns.search.workbench import Lesson, Workbench
+from bns.search.workbench import Workbench
 from bns.store import Change, Snapshot
 from bns.training.hardware import place, seeded
 from bns.training.inference import infer
 
 _SIGNATURE_IMAGES = 64
+_LANDMARKS = 128
+"""Images whose pretrained features are kept, by which `--task auto` knows the task."""
 
 
 def preview(snapshot: Snapshot | None, dataset: Dataset, request: Request, job: Job) -> Preview:
@@ -74,6 +80,7 @@ def learn(
     repository = Repository(change, job.say)
     allowed = repository.allow(request.sources, change)
     architecture = _architecture(dataset, request, settings.mode, job)
+    budget = _budget(dataset, architecture, request, job)
     job.begin("loading pretrained weights")
     encoder = load_encoder(encoder_folder)
     pretrained: tuple[Source, ...] = ()
@@ -87,27 +94,37 @@ def learn(
     classes = require_two_classes(ledger.labels, dataset.name)
     train, held_out = ledger.divide(intake.images)
 
+    effort = choose_effort(architecture, len(train), request.effort)
+    budget = replace(budget, held_out=len(held_out))
+    budget.require_one_training(architecture, effort)
+
     job.begin("comparing with earlier tasks")
+    ablation = request.ablation or Ablation()
     signature = _signature(encoder, held_out, job)
-    known = [source.layers for source in pretrained]
-    signatures = repository.signatures(architecture, allowed, classes, known)
-    related = shortlist(signature, signatures, request.similarity)
+    useful = with_something_to_offer(
+        repository.on(architecture, allowed).values(), classes, pretrained
+    )
+    if pretrained and not budget.covers(effort, effort):
+        useful = []  # Probing them would take the time of the one plan that fits.
+    related = shortlist(signature, repository.signatures(useful), ablation.similarity)
     materials = gather(architecture, classes, pretrained + repository.sources(related), train)
     served = paper.served_tasks(change, architecture) if settings.mode == "paper" else {}
-    lesson = Lesson(train, held_out, witnesses=served)
+    lesson = Lesson(train, held_out, lifts(train.labels), served)
     workbench = Workbench(lesson, materials, repository.lookup, job.device)
-    mode, space = _set_out(change, settings.mode, workbench, related)
+    mode, space = _set_out(change, settings.mode, workbench, related, request)
 
     data_hash = intake.images.fingerprint()
     seed = derive_seed(request.seed, data_hash)
-    agent = Agent(_policy(settings.policy, repository.lookup, job), seed)
-    effort = choose_effort(architecture, len(train), request.effort)
+    policy = _policy(settings.policy, repository.lookup, job)
     with open_executor(workbench, change.journal, request.ray, job) as executor:
-        rounds = Rounds(executor, mode, seed, job.listener)
-        winner = search(space, agent, rounds, effort)
+        rounds = Rounds(executor, mode, seed, job.listener, name, budget)
+        winner = search(space, ablation.proposer(policy, seed), rounds, effort)
 
     job.begin("storing")
     route = store_route(change, winner, held_out)
+    likeness = {"features": signature}
+    for source in pretrained:
+        likeness["landmarks"] = workbench.features(source.layers, _LANDMARKS).half().cpu().numpy()
     version = Version(
         number=1,
         parent=None,
@@ -121,9 +138,7 @@ def learn(
         ancestors=repository.ancestors(winner.plan),
         held_out=score(route, held_out, repository.lookup, job.device),
         route=route,
-        memory=remember(
-            change, ledger, intake.images, classes, change.put({"features": signature})
-        ),
+        memory=remember(change, ledger, intake.images, classes, change.put(likeness)),
     )
     task = Task(
         name=name,
@@ -135,9 +150,14 @@ def learn(
     )
     moved = paper.move_onto(task, served, change, job)
     if not request.private:  # The agent has learned from the task too.
-        settings = replace(settings, policy=change.put(arrays_of(agent.policy)))
+        settings = replace(settings, policy=change.put(arrays_of(policy)))
     change.commit(tasks=[*moved, task], settings=settings)
-    return describe(task, intake.read, winner.outcome.fresh_parameters, job)
+    gainers: tuple[str, ...] = ()
+    if request.advise and not (task.private or task.origin) and budget.covers(effort):
+        repository.tasks[name] = task
+        gainers = Offers(change, repository, job).gainers(task)
+    learned = describe(task, intake.read, winner.outcome.fresh_parameters, job)
+    return replace(learned, would_gain=gainers)
 
 
 def _free_name(snapshot: Snapshot | None, given: str | None, dataset: Dataset) -> str:
@@ -181,21 +201,41 @@ def _architecture(dataset: Dataset, request: Request, mode: ModeName, job: Job) 
     return architecture
 
 
+def _budget(dataset: Dataset, architecture: Architecture, request: Request, job: Job) -> Budget:
+    """Refuses one that is too short before any image is read."""
+    if request.budget is None:
+        return UNLIMITED
+    listed = len(training_part(dataset))
+    held_out = len(dataset.parts["val"]) if "val" in dataset.parts else listed // 10
+    rows = listed if "val" in dataset.parts else listed - held_out
+    effort = choose_effort(architecture, rows, request.effort)
+    budget = Budget(request.deadline, measure_pace(architecture, effort, job.device), held_out)
+    budget.require_one_training(architecture, effort)
+    return budget
+
+
 def _set_out(
-    snapshot: Snapshot, name: ModeName, workbench: Workbench, related: dict[str, Kinship]
+    snapshot: Snapshot,
+    name: ModeName,
+    workbench: Workbench,
+    related: dict[str, Kinship],
+    request: Request,
 ) -> tuple[Mode, Space]:
-    """The paper's agent sees Eq. 1 alone; the default one also sees a probe of each source."""
+    """The paper's agent sees Eq. 1 alone; the default one also sees each source at work."""
     materials, lesson = workbench.materials, workbench.lesson
     # A pretrained network has no images to compare with, and suits any.
     kinship = {s.name: related.get(s.name, Kinship(cosine=1.0)) for s in materials.sources}
-    mode: Mode
     if name == "paper":
-        targets_N = lesson.held_out.targets(materials.classes)
-        mode = PaperMode(targets_N, paper.origins(snapshot, lesson.witnesses))
-    else:
-        mode = default_mode(materials, lesson.held_out)
-        kinship = {s.name: probe(workbench, s, kinship[s.name]) for s in materials.sources}
-    return mode, make_space(materials, kinship, mode)
+        paper_mode = PaperMode(paper.origins(snapshot, lesson.witnesses))
+        return paper_mode, make_space(materials, kinship, paper_mode)
+    ablation = request.ablation or Ablation()
+    for source in materials.sources:
+        if ablation.probe:
+            kinship[source.name] = probe(workbench, source, kinship[source.name])
+        kinship[source.name] = try_head(workbench, source, kinship[source.name])
+    mode = default_mode(materials, lesson.held_out, request.thrift)
+    space = make_space(materials, kinship, mode)
+    return mode, space if ablation.heads else replace(space, heads=frozenset())
 
 
 def _signature(encoder: Encoder, held_out: Images, job: Job) -> np.ndarray:

@@ -1,14 +1,15 @@
 """The knowledge repository: the stored tasks, seen as sources for one task."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import TypeVar
 
 import numpy as np
 
 from bns.core.errors import DamagedFileError, ModelError
 from bns.core.plan import PRETRAINED, Plan, Source
 from bns.core.records import Task
-from bns.core.route import Architecture, Layer, Lookup
+from bns.core.route import Architecture, Lookup
 from bns.model.intake import NO_HASHES, Say, Sides
 from bns.model.memory import Ledger, read_ledger, read_signature
 from bns.model.names import normalise
@@ -16,30 +17,32 @@ from bns.model.predicting import open_network
 from bns.search.protection import trunk_of
 from bns.store import Snapshot
 
+T = TypeVar("T")
+_CACHED_FILES = 96
+"""Those of the shortlisted sources, on the deepest network."""
+
 
 class Repository:
-    """Private tasks, damaged ones and those exported without their images are no part of it."""
+    """Private tasks, damaged ones and those exported without their images are no part of it.
+
+    Only their records are read at first, since a model may have hundreds of tasks.
+    """
 
     def __init__(self, snapshot: Snapshot | None, say: Say) -> None:
         self._say = say
         self.tasks: dict[str, Task] = {}
-        self._ledgers: list[Ledger] = []
-        self._signatures: dict[str, np.ndarray] = {}
         if snapshot is None:
             return
-        self.lookup: Lookup = cache(snapshot.arrays)
-        for name in snapshot.names:
-            try:
-                task = snapshot.task(name)
-                if task.version.memory and not task.private:
-                    self._ledgers.append(read_ledger(snapshot, task))
-                    self._signatures[name] = read_signature(snapshot, task)
-                    self.tasks[name] = task
-            except DamagedFileError as error:
-                self._pass_over(name, error)
+        self.lookup: Lookup = lru_cache(_CACHED_FILES)(snapshot.arrays)
+        self._ledger = cache(lambda name: read_ledger(snapshot, self.tasks[name]))
+        self._signature = cache(lambda name: read_signature(snapshot, self.tasks[name]))
+        self._open = cache(self._check_weights)
+        for name, task in self._each(snapshot.names, snapshot.task).items():
+            if task.version.memory and not task.private:
+                self.tasks[name] = task
 
     def sides(self, *more: Ledger) -> Sides:
-        ledgers = [*self._ledgers, *more]
+        ledgers = [*self._each(self.tasks, lambda name: self._ledger(name)).values(), *more]
         return Sides(
             np.concatenate([NO_HASHES, *(one.hashes[~one.held_out] for one in ledgers)]),
             np.concatenate([NO_HASHES, *(one.hashes[one.held_out] for one in ledgers)]),
@@ -55,47 +58,55 @@ class Repository:
                 raise ModelError(f"{name!r} is private, and no source. Take it out of --sources.")
         return allowed
 
-    def signatures(
-        self,
-        architecture: Architecture,
-        allowed: Sequence[str] | None,
-        classes: Sequence[str],
-        known_trunks: Iterable[tuple[Layer, ...]],
-    ) -> dict[str, np.ndarray]:
-        """Of the allowed tasks with a trunk or head rows to offer, in the order learned."""
-        found, trunks = {}, set(known_trunks)
-        for name, task in self.tasks.items():
-            source = as_source(task)
-            head_is_of_use = source.head and not set(classes).isdisjoint(source.head.classes)
-            if (
-                task.version.route.architecture == architecture
-                and (allowed is None or name in allowed)
-                and (source.layers not in trunks or head_is_of_use)
-            ):
-                found[name] = self._signatures[name]
-                trunks.add(source.layers)
-        return found
+    def on(self, architecture: Architecture, allowed: Sequence[str] | None) -> dict[str, Task]:
+        """The allowed tasks on this architecture, in the order learned."""
+        return {
+            name: task
+            for name, task in self.tasks.items()
+            if task.version.route.architecture == architecture
+            and (allowed is None or name in allowed)
+        }
+
+    def signatures(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return self._each(names, lambda name: self._signature(name))
 
     def sources(self, names: Iterable[str]) -> tuple[Source, ...]:
         """Those of the tasks whose weights can be read, and fit their network."""
-        found = []
-        for name in names:
-            task = self.tasks[name]
-            try:
-                open_network(task.origin.route if task.origin else task.version.route, self.lookup)
-            except DamagedFileError as error:
-                self._pass_over(name, error)
-            else:
-                found.append(as_source(task))
-        return tuple(found)
+        return tuple(
+            self._each([name for name in names if name in self.tasks], self._open).values()
+        )
 
     def ancestors(self, plan: Plan) -> tuple[str, ...]:
         direct = [name for name in plan.sources if name != PRETRAINED]
         earlier = [name for source in direct for name in self.tasks[source].version.ancestors]
         return tuple(dict.fromkeys(direct + earlier))
 
-    def _pass_over(self, name: str, error: DamagedFileError) -> None:
-        self._say(f"The task {name!r} cannot serve as a source. {error}")
+    def _check_weights(self, name: str) -> Source:
+        task = self.tasks[name]
+        open_network(task.origin.route if task.origin else task.version.route, self.lookup)
+        return as_source(task)
+
+    def _each(self, names: Iterable[str], read: Callable[[str], T]) -> dict[str, T]:
+        found = {}
+        for name in list(names):
+            try:
+                found[name] = read(name)
+            except DamagedFileError as error:
+                self.tasks.pop(name, None)
+                self._say(f"The task {name!r} cannot serve as a source. {error}")
+        return found
+
+
+def with_something_to_offer(
+    tasks: Iterable[Task], classes: Sequence[str], known: Iterable[Source]
+) -> list[str]:
+    """Those with a trunk that no earlier one has, or with head rows for these classes."""
+    found, trunks, wanted = [], {source.layers for source in known}, set(classes)
+    for source in map(as_source, tasks):
+        if source.layers not in trunks or (source.head and wanted & set(source.head.classes)):
+            found.append(source.name)
+            trunks.add(source.layers)
+    return found
 
 
 def as_source(task: Task) -> Source:

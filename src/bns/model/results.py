@@ -24,6 +24,8 @@ class Learned:
     added_parameters: int
     seconds: float
     notes: tuple[str, ...]
+    would_gain: tuple[str, ...] = ()
+    """Earlier tasks that `refresh` would move onto this one's layers."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,7 +33,9 @@ def store_route(change: Change, winner: Result, held_out: Images) -> Route:
         )
     for arrays in outcome.fresh.values():
         change.put(arrays)
-    temperature = best_temperature(outcome.logits_NC, held_out.targets(route.head.classes))
+    if winner.cross_validated:
+        outcome = outcome.joined(winner.cross_validated)
+    temperature = best_temperature(outcome.logits_NC, outcome.targets_N)
     return replace(route, head=replace(route.head, temperature=temperature))
 
 

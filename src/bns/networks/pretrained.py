@@ -63,7 +63,7 @@ def pretrained_stages(architecture: Architecture, folder: Path | None) -> list[A
     weights = [arrays_of(stage) for stage in timm_stages.cut(model)]
     rebuilt = nn.Sequential(*map(assign, stages, weights)).eval()
     unstored = any(buffer.is_meta for buffer in rebuilt.buffers())
-    if unstored or not torch.allclose(rebuilt(image), expected, atol=1e-4):
+    if unstored or not torch.allclose(rebuilt(image)[:, : expected.shape[1]], expected, atol=1e-4):
         raise BnsError(f"bns cannot cut {name} into stages. Choose a plain {timm_stages.FAMILIES}.")
     return weights
 

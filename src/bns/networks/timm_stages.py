@@ -3,6 +3,7 @@
 from typing import Any
 
 import timm
+import torch
 from timm.models import ConvNeXt, EfficientNet, MobileNetV3, ResNet, VisionTransformer
 from timm.models.vision_transformer import global_pool_nlc
 from torch import Tensor, nn
@@ -56,7 +57,7 @@ def _parts(model: Any) -> tuple[list[nn.Module], list[nn.Module], list[nn.Module
         return children("conv_stem bn1"), list(model.blocks), pooling
     if family is VisionTransformer and model.attn_pool is None:
         blocks = list(model.blocks)
-        pooling = [model.norm, _PoolTokens(model), model.fc_norm]
+        pooling = [model.norm, _PoolTokens(model), model.fc_norm, nn.Flatten()]
         model.blocks = model.norm = model.fc_norm = nn.Identity()
         return [_EmbedPatches(model)], blocks, pooling
     name = model.pretrained_cfg["architecture"]
@@ -75,6 +76,8 @@ class _EmbedPatches(nn.Module):
 
 
 class _PoolTokens(nn.Module):
+    """timm's pooling, then the patches' mean and maximum, in which a small detail survives."""
+
     def __init__(self, vit: VisionTransformer) -> None:
         super().__init__()
         self.kind = vit.global_pool
@@ -82,4 +85,6 @@ class _PoolTokens(nn.Module):
         self.include_prefix = vit.pool_include_prefix
 
     def forward(self, tokens_NLC: Tensor) -> Tensor:
-        return global_pool_nlc(tokens_NLC, self.kind, self.prefix_tokens, self.include_prefix)
+        own_NC = global_pool_nlc(tokens_NLC, self.kind, self.prefix_tokens, self.include_prefix)
+        patches_NLC = tokens_NLC[:, self.prefix_tokens :]
+        return torch.stack([own_NC, patches_NLC.mean(1), patches_NLC.amax(1)], 1)

@@ -79,7 +79,17 @@ class Policy(nn.Module):
         return Episode(space.plan(tuple(choices), head), torch.stack(log_probabilities).sum())
 
 
-class Agent:
+class Proposer:
+    """Proposes nothing, which leaves the obvious plans."""
+
+    def propose(self, space: Space, count: int) -> list[Episode]:
+        return []
+
+    def reinforce(self, episodes: Sequence[Episode], rewards: Sequence[float]) -> None:
+        """Hears what the episodes' plans earned."""
+
+
+class Agent(Proposer):
     """A policy at work on one task."""
 
     def __init__(self, policy: Policy, seed: int) -> None:

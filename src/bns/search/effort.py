@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from bns.core.plan import Plan
 from bns.core.route import Architecture
 from bns.networks.stages import is_pretrained
 from bns.training.recipe import Augmentation, Recipe
@@ -20,6 +21,12 @@ class Effort:
     """The agent's updates."""
     episodes: int = 4
     """Plans that the agent proposes in each round."""
+    body_pace: float = 1.0
+    """Multiplies the rate of a plan that trains whole layers, and not only adapters."""
+
+    def recipe_for(self, plan: Plan) -> Recipe:
+        whole_layers = any(choice.action.trains_body for choice in plan.choices)
+        return replace(self.recipe, rate=self.recipe.rate * (self.body_pace if whole_layers else 1))
 
     def shortened(self, share: float) -> "Effort":
         """About this share of a full training: fewer epochs first, then fewer images."""
@@ -39,8 +46,14 @@ def choose_effort(architecture: Architecture, images: int, scale: float = 1.0) -
         return max(1, round(scale * min(most, max(least, at_one_image / math.sqrt(images)))))
 
     if is_pretrained(architecture):
-        recipe = Recipe(epochs=epochs(80, 2, 8), batch=16, rate=1e-4, optimiser="adam")
-        return Effort(recipe=recipe, rows=images, rounds=1)
+        recipe = Recipe(
+            epochs=epochs(80, 2, 8),
+            batch=8 if images < 800 else 16,
+            rate=1e-3,
+            optimiser="adam",
+            label_smoothing=0.1,
+        )
+        return Effort(recipe=recipe, rows=images, rounds=1, episodes=2, body_pace=0.1)
     dense = architecture.network == "mlp"
     batch, rate = (32, 0.02) if images < 800 else (64, 0.03) if images < 5000 else (128, 0.06)
     if dense and 400 <= images < 5000:

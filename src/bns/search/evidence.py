@@ -45,11 +45,3 @@ def chance_of_no_gain(gains_N: Floats) -> float:
     if len(gains_N) < 2:
         return 1.0
     return float(stdtr(len(gains_N) - 1, -gains_N.mean() / max(standard_error(gains_N), 1e-12)))
-
-
-def clearly_gains(before_NC: Floats, after_NC: Floats, targets_N: Targets, tries: int) -> bool:
-    """Wrong at most one time in twenty, allowing for all the `tries` that could be made."""
-    doubt = chance_of_no_gain(costs(before_NC, targets_N) - costs(after_NC, targets_N))
-    before, after = ((logits.argmax(1) == targets_N).sum() for logits in (before_NC, after_NC))
-    # Surer answers to the same images are no reason to move.
-    return bool(after > before and doubt < 0.05 / tries)

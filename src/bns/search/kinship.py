@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from bns.core.plan import Source
 from bns.search.state import Kinship, Similarity, similarity
@@ -32,19 +31,22 @@ def shortlist(
 
 def probe(workbench: Workbench, source: Source, kinship: Kinship) -> Kinship:
     """Adds what the source's layers make of the training images, which outnumber the held-out."""
-    features_NF = workbench.features(source.layers, _PROBE_ROWS).cpu()
-    accuracy = leave_one_out_accuracy(features_NF, workbench.targets_N[:_PROBE_ROWS])
-    return replace(kinship, probe=accuracy, head=_head_fit(workbench, source, features_NF))
+    features_NF = workbench.features(source.layers, _PROBE_ROWS)
+    return replace(
+        kinship, probe=leave_one_out_accuracy(features_NF, workbench.targets_N[:_PROBE_ROWS])
+    )
 
 
-def _head_fit(workbench: Workbench, source: Source, features_NF: Tensor) -> float:
+def try_head(workbench: Workbench, source: Source, kinship: Kinship) -> Kinship:
+    """Adds how well the source's own head answers the training images of classes that it has."""
     if source.head is None:
-        return 0.0
+        return kinship
     targets_N = workbench.lesson.train.take(slice(_PROBE_ROWS)).targets(source.head.classes)
     known_N = targets_N >= 0
     if not known_N.any():
-        return 0.0
+        return kinship
+    features_NF = workbench.features(source.layers, _PROBE_ROWS).cpu().numpy()
     head = workbench.lookup(source.head.weights.digest)
-    answers_N = (features_NF.numpy() @ head["weight"].T + head["bias"]).argmax(1)
+    right_N = (features_NF @ head["weight"].T + head["bias"]).argmax(1) == targets_N
     chance = 1 / len(source.head.classes)
-    return float((np.mean((answers_N == targets_N)[known_N]) - chance) / (1 - chance))
+    return replace(kinship, head=float((right_N[known_N].mean() - chance) / (1 - chance)))

@@ -1,8 +1,8 @@
 """What differs between the default mode and the paper's: actions, first plans and reward."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -12,13 +12,16 @@ from bns.core.plan import PRETRAINED, Action, Choice, Materials, Plan
 from bns.core.records import Origin
 from bns.core.route import Route
 from bns.networks.stages import StageShape, stage_shapes
-from bns.search.evidence import Targets, costs, standard_error
+from bns.search.evidence import Floats, costs, standard_error
+from bns.search.lesson import lifts
 from bns.search.space import Space
 from bns.search.trial import Outcome, Trial
 
 SIZE_CHARGE = 0.05
 """Storing a whole new network must lower the held-out cost by about this share."""
 BETA = 0.003
+_LARGE_SHARE = 0.25
+"""Of the trunk's parameters."""
 
 
 class Mode(Protocol):
@@ -39,29 +42,36 @@ class Mode(Protocol):
     def displaces(self, challenger: Outcome, incumbent: Outcome) -> bool: ...
 
 
+@dataclass(frozen=True)
 class DefaultMode:
     """Old tasks keep their routes, so only the new task's quality and the growth are at stake."""
 
-    def __init__(self, targets_N: Targets, trunk_parameters: int) -> None:
-        self._targets_N = targets_N
-        self._trunk_parameters = trunk_parameters
+    charge: float
+    """For each parameter that the model gains."""
+    lifts_C: Floats
 
     def actions(self, shape: StageShape) -> tuple[Action, ...]:
         return tuple(a for a in Action if shape.convolutional or a is not Action.ADAPT)
 
     def obvious_plans(self, space: Space) -> list[Plan]:
-        def all_from(name: str, action: Action) -> Plan:
-            head_source = name if space.sources[name].head_fits else None
-            return space.uniform(Choice(action, (name,)), head_source)
-
-        sources = space.sources
+        sources, steps = space.sources, space.steps
         nearest = sorted(sources, key=lambda name: -sources[name].probe)[:1]
         latest = [name for name in sources if sources[name].latest]
-        both = (Action.REUSE, Action.SHARE)
-        plans = [all_from(name, action) for name in nearest + latest for action in both]
+
+        def adapting(which: Iterable[bool]) -> list[Action]:
+            return [Action.SHARE_ADAPT if adapted else Action.REUSE for adapted in which]
+
+        shared, reused = [Action.SHARE] * len(steps), [Action.REUSE] * len(steps)
         if PRETRAINED in sources:
-            return [all_from(PRETRAINED, action) for action in reversed(both)] + plans
-        return [*plans, space.uniform(Choice(Action.NEW))]
+            adapted = [Action.SHARE_ADAPT] * len(steps)
+            pairs = [(PRETRAINED, shared), (nearest[0], shared), (nearest[0], adapted)]
+            return [space.from_source(*pair) for pair in pairs]
+        # Above convolutions, dense layers hold nearly all the weights and little of the task.
+        usual = adapting(steps[0].convolutional and not step.convolutional for step in steps)
+        light = adapting(step.share > _LARGE_SHARE for step in steps)
+        pairs = [(name, actions) for name in nearest for actions in (usual, reused, light, shared)]
+        pairs += [(name, usual) for name in latest]
+        return [*(space.from_source(*pair) for pair in pairs), space.uniform(Choice(Action.NEW))]
 
     def complete(self, trial: Trial) -> Trial:
         return trial
@@ -71,31 +81,36 @@ class DefaultMode:
 
     def merit(self, outcome: Outcome) -> float:
         """The logarithm makes the charge mean the same at 60% accuracy and at 99.9%."""
-        charge = SIZE_CHARGE * outcome.growth / self._trunk_parameters
-        return -math.log(self._cost(outcome)) - charge
+        return -math.log(self._cost(outcome)) - self.charge * outcome.growth
 
     def displaces(self, challenger: Outcome, incumbent: Outcome) -> bool:
         """It must lead by a standard error, or by as little as half of one if it is smaller."""
-        theirs_N, ours_N = (costs(o.logits_NC, self._targets_N) for o in (challenger, incumbent))
-        noise = standard_error(theirs_N - ours_N) / self._cost(incumbent)
-        margin = noise * float(np.clip(challenger.growth / incumbent.growth, 0.5, 1))
-        return self.merit(challenger) - self.merit(incumbent) > margin
+        noise = standard_error(self._costs(challenger) - self._costs(incumbent))
+        margin = float(np.clip(challenger.growth / incumbent.growth, 0.5, 1))
+        return self.merit(challenger) - self.merit(incumbent) > margin * noise / self._cost(
+            incumbent
+        )
+
+    def _costs(self, outcome: Outcome) -> Floats:
+        weights_N = self.lifts_C[outcome.targets_N]
+        return costs(outcome.logits_NC, outcome.targets_N) * weights_N / weights_N.mean()
 
     def _cost(self, outcome: Outcome) -> float:
         # Differences far below one mistake say nothing about unseen images.
-        return float(costs(outcome.logits_NC, self._targets_N).mean()) + 0.5 / len(self._targets_N)
+        return float(self._costs(outcome).mean()) + 0.5 / len(outcome.targets_N)
 
 
-def default_mode(materials: Materials, held_out: Images) -> DefaultMode:
+def default_mode(materials: Materials, held_out: Images, thrift: float = 1.0) -> DefaultMode:
     trunk = sum(shape.parameters for shape in stage_shapes(materials.architecture))
-    return DefaultMode(held_out.targets(materials.classes), trunk)
+    lifted = lifts(held_out.labels)
+    lifts_C = np.array([lifted.get(name, 1.0) for name in materials.classes])
+    return DefaultMode(thrift * SIZE_CHARGE / trunk, lifts_C)
 
 
 class PaperMode:
     """One trunk serves every task, so a candidate is also judged by what old tasks retain."""
 
-    def __init__(self, targets_N: Targets, old: Sequence[tuple[str, Origin]]) -> None:
-        self._targets_N = targets_N
+    def __init__(self, old: Sequence[tuple[str, Origin]]) -> None:
         self._witnesses: tuple[tuple[str, Route], ...] = tuple((n, o.route) for n, o in old)
         self._learned = [origin.held_out.accuracy for _, origin in old]
         self._previous: float | None = None
@@ -117,19 +132,16 @@ class PaperMode:
 
     def reward(self, outcome: Outcome) -> float:
         """Eq. 3 to 5. Neither ratio divides by less than one image's worth of accuracy."""
-        least = 1 / len(self._targets_N)
+        least = 1 / len(outcome.targets_N)
         pairs = zip(outcome.retained, self._learned, strict=True)
         retention = np.mean([now / max(then, least) for now, then in pairs] or [1.0])
-        accuracy = self._accuracy(outcome)
+        accuracy = outcome.accuracy
         previous = accuracy if self._previous is None else self._previous
         self._previous = accuracy
         return float(retention + BETA * accuracy / max(previous, least))
 
     def merit(self, outcome: Outcome) -> float:
-        return float(np.mean([*outcome.retained, self._accuracy(outcome)]))
+        return float(np.mean([*outcome.retained, outcome.accuracy]))
 
     def displaces(self, challenger: Outcome, incumbent: Outcome) -> bool:
         return self.merit(challenger) > self.merit(incumbent)
-
-    def _accuracy(self, outcome: Outcome) -> float:
-        return float(np.mean(outcome.logits_NC.argmax(1) == self._targets_N))

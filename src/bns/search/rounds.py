@@ -7,6 +7,7 @@ from bns.core.events import Candidate, Listener, Progress
 from bns.core.plan import Plan
 from bns.core.records import Attempt
 from bns.core.seeds import derive_seed
+from bns.search.budget import UNLIMITED, Budget
 from bns.search.effort import Effort
 from bns.search.executor import Executor
 from bns.search.modes import Mode
@@ -19,42 +20,58 @@ class Result:
     outcome: Outcome
     reward: float
     flips: bool
+    cross_validated: Outcome | None = None
+    """The same plan's answers to training images that it was trained without."""
 
 
+@dataclass(eq=False)
 class Rounds:
-    def __init__(self, executor: Executor, mode: Mode, seed: int, listener: Listener) -> None:
-        self.workbench, self.mode = executor.workbench, mode
-        self.targets_N = self.workbench.lesson.held_out.targets(self.workbench.materials.classes)
-        self._executor, self._seed, self._listener = executor, seed, listener
-        self._done = 0.0
+    executor: Executor
+    mode: Mode
+    seed: int
+    listener: Listener
+    task: str = ""
+    budget: Budget = UNLIMITED
+
+    def __post_init__(self) -> None:
+        self.workbench = self.executor.workbench
         self.attempts: tuple[Attempt, ...] = ()
+        self._done = 0.0
 
     def run(
-        self, name: str, plans: Sequence[Plan], effort: Effort, *, until: float, final: bool = False
+        self,
+        name: str,
+        plans: Sequence[Plan],
+        effort: Effort,
+        *,
+        until: float,
+        final: bool = False,
+        fold: int | None = None,
     ) -> list[Result]:
         """`until` is the share of the whole work that is done when this round is."""
         trials = [
             Trial(
                 materials=self.workbench.materials,
                 plan=plan,
-                recipe=effort.recipe,
+                recipe=effort.recipe_for(plan),
                 rows=effort.rows,
                 # One seed for a round's plans, so that luck in the batches is no difference.
-                seed=derive_seed(self._seed, name),
+                seed=derive_seed(self.seed, name),
+                fold=fold,
+                seconds=self.budget.allowance(len(plans)) if final else None,
                 final=final,
             )
             for plan in plans
         ]
         start, self._done = self._done, until
-        outcomes = self._executor.run(
+        outcomes = self.executor.run(
             [self.mode.complete(trial) for trial in trials],
-            lambda done: self._listener(Progress(name, start + done * (until - start))),
+            lambda done: self.listener(Progress(name, start + done * (until - start))),
         )
         results = []
         for plan, outcome in zip(plans, outcomes, strict=True):
-            reward = self.mode.reward(outcome)
-            accuracy = float((outcome.logits_NC.argmax(1) == self.targets_N).mean())
-            self._listener(Candidate(name, plan, reward, accuracy, outcome.seconds))
+            reward, accuracy = self.mode.reward(outcome), outcome.accuracy
+            self.listener(Candidate(name, plan, reward, accuracy, outcome.seconds, self.task))
             self.attempts += (Attempt(name, reward, accuracy),)
             results.append(Result(plan, outcome, reward, effort.recipe.augmentation.flip))
         return results

@@ -1,13 +1,14 @@
 """The search for a new task's route: many short trainings, a few longer, one or two in full."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from bns.core.plan import Action, Materials, Plan
+from bns.core.plan import PRETRAINED, Action, Materials, Plan
 from bns.networks.stages import stage_shapes
-from bns.search.agent import Agent
+from bns.search.agent import Proposer
 from bns.search.effort import Effort
 from bns.search.evidence import best_temperature, costs, standard_error
 from bns.search.modes import Mode
+from bns.search.probing import improve_on_probe
 from bns.search.rounds import Result, Rounds
 from bns.search.space import Space, Step, locked_depth
 from bns.search.state import Kinship
@@ -26,7 +27,11 @@ def make_space(materials: Materials, sources: Mapping[str, Kinship], mode: Mode)
     total = sum(shape.parameters for shape in shapes)
     locked = locked_depth(materials.architecture)
     steps = tuple(
-        Step(tuple(filter(possible, mode.actions(shape))), shape.parameters / total)
+        Step(
+            tuple(filter(possible, mode.actions(shape))),
+            shape.parameters / total,
+            shape.convolutional,
+        )
         for shape in shapes[locked:]
     )
     heads = frozenset(
@@ -37,13 +42,18 @@ def make_space(materials: Materials, sources: Mapping[str, Kinship], mode: Mode)
     return Space(steps=steps, sources=sources, heads=heads, locked=locked)
 
 
-def search(space: Space, agent: Agent, rounds: Rounds, effort: Effort) -> Result:
-    finalists = list(dict.fromkeys(rounds.mode.obvious_plans(space)))
-    if space.sources:
-        scouted = _scout(finalists, space, agent, rounds, effort.shortened(_SCOUTING_SHARE))
-        finalists = _heat(scouted, rounds, effort.shortened(_HEAT_SHARE))
+def search(space: Space, agent: Proposer, rounds: Rounds, effort: Effort) -> Result:
+    obvious = list(dict.fromkeys(rounds.mode.obvious_plans(space)))
+    if PRETRAINED in space.sources:
+        return improve_on_probe(obvious, space, agent, rounds, effort)
+    budget, finalists = rounds.budget, obvious[:1]
+    scouting, heat = effort.shortened(_SCOUTING_SHARE), effort.shortened(_HEAT_SHARE)
+    to_follow = [effort, *[heat] * (1 + _CHALLENGERS_IN_HEAT)]
+    if space.sources and budget.covers(*to_follow, *[scouting] * len(obvious)):
+        scouted = _scout(obvious, space, agent, rounds, scouting, to_follow)
+        finalists = _heat(scouted, rounds, heat, both=lambda: budget.covers(effort, effort))
     winner = rounds.best(*rounds.run("training", finalists, effort, until=0.85, final=True))
-    if _mirrors_are_no_harder(winner, rounds):
+    if _mirrors_are_no_harder(winner) and budget.covers(effort):
         name = "training with flips"
         (flipped,) = rounds.run(name, [winner.plan], effort.flipping(), until=1.0, final=True)
         winner = rounds.best(flipped, winner)
@@ -51,7 +61,12 @@ def search(space: Space, agent: Agent, rounds: Rounds, effort: Effort) -> Result
 
 
 def _scout(
-    obvious: Sequence[Plan], space: Space, agent: Agent, rounds: Rounds, effort: Effort
+    obvious: Sequence[Plan],
+    space: Space,
+    agent: Proposer,
+    rounds: Rounds,
+    effort: Effort,
+    to_follow: Sequence[Effort],
 ) -> list[Result]:
     """The obvious plans, then the agent's. The plan to beat stays first."""
     tried: dict[Plan, Result] = {}
@@ -64,12 +79,15 @@ def _scout(
 
     attempt(obvious, 0)
     for number in range(1, effort.rounds + 1):
-        episodes = agent.propose(space, effort.episodes)
-        agent.reinforce(episodes, attempt([episode.plan for episode in episodes], number))
+        if rounds.budget.covers(*to_follow, *[effort] * effort.episodes):
+            episodes = agent.propose(space, effort.episodes)
+            agent.reinforce(episodes, attempt([episode.plan for episode in episodes], number))
     return list(tried.values())
 
 
-def _heat(scouted: Sequence[Result], rounds: Rounds, effort: Effort) -> list[Plan]:
+def _heat(
+    scouted: Sequence[Result], rounds: Rounds, effort: Effort, both: Callable[[], bool]
+) -> list[Plan]:
     """The plan to beat, and the best other plan if a longer training puts that one ahead."""
 
     def merit(result: Result) -> float:
@@ -78,15 +96,18 @@ def _heat(scouted: Sequence[Result], rounds: Rounds, effort: Effort) -> list[Pla
     others = sorted(scouted[1:], key=merit, reverse=True)[:_CHALLENGERS_IN_HEAT]
     plans = [result.plan for result in (scouted[0], *others)]
     results = rounds.run("comparing the best", plans, effort, until=0.5)
-    return list(dict.fromkeys([plans[0], max(results, key=merit).plan]))
+    leader = max(results, key=merit)
+    if not both():
+        return [rounds.best(results[0], leader).plan]
+    return list(dict.fromkeys([plans[0], leader.plan]))
 
 
-def _mirrors_are_no_harder(result: Result, rounds: Rounds) -> bool:
+def _mirrors_are_no_harder(result: Result) -> bool:
     """Whether a network that never saw a mirror image answers them as well as the originals.
 
     If it does, left and right mean nothing in this task, and flips are free data.
     """
-    outcome, targets_N = result.outcome, rounds.targets_N
+    outcome, targets_N = result.outcome, result.outcome.targets_N
     if not len(outcome.mirrored_NC):
         return False
     temperature = best_temperature(outcome.logits_NC, targets_N)

@@ -1,6 +1,6 @@
 """The plans that are open to the agent for one task."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
@@ -12,7 +12,7 @@ from bns.search.state import Kinship
 def locked_depth(architecture: Architecture) -> int:
     """A pretrained network's lower stages are always shared: they cost the most to train."""
     depth = len(stage_shapes(architecture))
-    return depth - max(1, depth // 6) if is_pretrained(architecture) else 0
+    return depth - max(1, depth // 3) if is_pretrained(architecture) else 0
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Step:
     actions: tuple[Action, ...]
     share: float
     """Of the trunk's parameters."""
+    convolutional: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,13 @@ class Space:
     heads: frozenset[str] = frozenset()
     """The sources whose heads may be inherited."""
     locked: int = 0
+
+    def from_source(self, name: str, actions: Iterable[Action]) -> Plan:
+        """With the source's head too, where that fits."""
+        choices = tuple(Choice(action, (name,)) for action in actions)
+        return self.plan(
+            choices, name if name in self.heads and self.sources[name].head_fits else None
+        )
 
     def plan(self, choices: tuple[Choice, ...], head_source: str | None = None) -> Plan:
         locked = (Choice(Action.SHARE, (PRETRAINED,)),) * self.locked

@@ -1,6 +1,6 @@
 """One candidate's training, and what came of it, both as plain data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
@@ -19,6 +19,10 @@ class Trial:
     rows: int
     """It trains on this many of the training images, from the first."""
     seed: int
+    fold: int | None = None
+    """If given, this fold of those images judges it, and it trains on the others."""
+    seconds: float | None = None
+    """If its training would take longer, it hurries through the schedule."""
     final: bool = False
     """Only a finalist returns its weights."""
     protects: bool = False
@@ -30,7 +34,8 @@ class Trial:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Outcome:
     logits_NC: NDArray[np.float32]
-    """On the held-out images."""
+    """On the held-out images, or on the trial's fold."""
+    targets_N: NDArray[np.int64]
     mirrored_NC: NDArray[np.float32]
     """On their mirror images; empty unless the trial was final and could be repeated with flips."""
     growth: int
@@ -43,6 +48,18 @@ class Outcome:
     """The weights of the route that no source holds."""
 
     @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.logits_NC.argmax(1) == self.targets_N))
+
+    def joined(self, other: "Outcome") -> "Outcome":
+        """This one, with the other's images as further evidence."""
+        return replace(
+            self,
+            logits_NC=np.concatenate([self.logits_NC, other.logits_NC]),
+            targets_N=np.concatenate([self.targets_N, other.targets_N]),
+        )
+
+    @property
     def fresh_parameters(self) -> int:
         return sum(array.size for arrays in self.fresh.values() for array in arrays.values())
 
@@ -53,7 +70,7 @@ class Outcome:
             for digest, weights in self.fresh.items()
             for name, array in weights.items()
         }
-        arrays.update(logits=self.logits_NC, mirrored=self.mirrored_NC)
+        arrays.update(logits=self.logits_NC, targets=self.targets_N, mirrored=self.mirrored_NC)
         return arrays | {"facts": np.frombuffer(facts, np.uint8)}
 
     @staticmethod
@@ -68,6 +85,7 @@ class Outcome:
                 fresh.setdefault(digest, {})[name] = array
         return Outcome(
             logits_NC=arrays["logits"],
+            targets_N=arrays["targets"],
             mirrored_NC=arrays["mirrored"],
             growth=growth,
             retained=retained,

@@ -1,8 +1,8 @@
 """Runs trials. An outcome depends on the trial and the images alone, never on earlier trials."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from bns.core.images import Images
 from bns.core.plan import Action, Materials
 from bns.core.route import Arrays, Digest, Layer, Lookup, Route
 from bns.networks.build import build_network, capture_route, load_network, load_trunk
 from bns.networks.gate import Gate, anneal_after
 from bns.networks.network import Network, is_trained
 from bns.networks.stages import is_pretrained, stage_shapes
+from bns.search.evidence import Targets
+from bns.search.lesson import Lesson
 from bns.search.protection import Protection, transplant
 from bns.search.space import locked_depth
 from bns.search.trial import Outcome, Trial
@@ -24,24 +25,15 @@ from bns.training.anchor import Anchor
 from bns.training.batches import as_input, batches, chunks
 from bns.training.fit import fit
 from bns.training.hardware import mixed_precision, place, seeded
+from bns.training.hurry import Hurried
 from bns.training.inference import infer
 from bns.training.prefix import CACHE_BYTES, PrefixCache, View
 from bns.training.probe import fit_head
 
 _VIEWS = 8
 """How many augmented renderings of the training images a frozen prefix is run on."""
-
-
-@dataclass(frozen=True, eq=False)
-class Lesson:
-    """The images of one search. Any leading part of `train` is a fair sample of it."""
-
-    train: Images
-    held_out: Images
-    class_weights: Mapping[str, float] = field(default_factory=dict)
-    """How many images each training image of a class stands for, where that is not one."""
-    witnesses: Mapping[str, Images] = field(default_factory=dict)
-    """Old tasks' held-out images."""
+_PROBE_PENALTY, _START_PENALTY = 0.1, 1.0
+"""A head that only starts a training is fitted loosely, to leave the layers something to learn."""
 
 
 class Workbench:
@@ -54,6 +46,7 @@ class Workbench:
             "held out": torch.from_numpy(lesson.held_out.pixels).to(device),
         }
         self.targets_N = torch.from_numpy(lesson.train.targets(materials.classes)).to(device)
+        self.folds_N = torch.from_numpy(lesson.folds()).to(device)
         weights = [lesson.class_weights.get(name, 1.0) for name in materials.classes]
         self._weights_C = torch.tensor(weights, dtype=torch.float32, device=device)
         self._prefixes = PrefixCache(locked_depth(materials.architecture))
@@ -68,22 +61,30 @@ class Workbench:
     def run(
         self, trial: Trial, on_progress: Callable[[float], None] = lambda done: None
     ) -> Outcome:
-        start = time.perf_counter()
+        start = time.monotonic()
         plan, materials = trial.plan, trial.materials
         with seeded(trial.seed):
             network = place(build_network(plan, materials, self.lookup), self.device)
             protection = Protection(network, plan, materials, self.lookup)
             depth = self._cached_depth(trial)
             top = network.after(depth)
-            inputs = lru_cache(1)(partial(self._inputs, network, trial, depth))
+            whole = partial(self._inputs, network, trial, depth)
+            taught = slice(None) if trial.fold is None else self.folds_N[: trial.rows] != trial.fold
+            inputs = lru_cache(1)(lambda view: whole(view)[taught])
+            targets_N = self.targets_N[: trial.rows][taught]
             all_frozen = plan.frozen_prefix == len(plan.choices)
             fits_head = all_frozen or is_pretrained(materials.architecture)
             if fits_head:
                 # A random head would wreck good layers in the first steps of fine-tuning.
-                self._fit_head(top, inputs(View("train")))
+                penalty = _PROBE_PENALTY if all_frozen else _START_PENALTY
+                self._fit_head(top, inputs(View("train")), targets_N, penalty)
+            if trial.seconds is not None:
+                hurried = Hurried(**vars(trial.recipe), start=start, seconds=trial.seconds)
+                trial = replace(trial, recipe=hurried)
             if not all_frozen:
-                self._train(network, top, inputs, protection, trial, on_progress)
-            logits = self._forward(top, inputs(View("held out")))
+                self._train(network, top, inputs, targets_N, protection, trial, on_progress)
+            judges, truth_N = self._judges(whole, trial)
+            logits = self._forward(top, judges)
             mirrored = logits[:0]
             if trial.final and not fits_head:  # Only an augmented training can use flips.
                 mirrored = self._forward(network, self._pixels["held out"].flip(-1))
@@ -96,28 +97,36 @@ class Workbench:
                 retained = [self._retained(*witness, route, fresh) for witness in trial.witnesses]
         return Outcome(
             logits_NC=logits.float().cpu().numpy(),
+            targets_N=truth_N,
             mirrored_NC=mirrored.float().cpu().numpy(),
             growth=sum(p.numel() for p in network.parameters() if p.requires_grad),
             retained=tuple(retained),
-            seconds=time.perf_counter() - start,
+            seconds=time.monotonic() - start,
             route=route if trial.final else None,
             fresh=fresh if trial.final else {},
         )
 
-    def _fit_head(self, top: Network, x: Tensor) -> None:
+    def _judges(self, inputs: Callable[[View], Tensor], trial: Trial) -> tuple[Tensor, Targets]:
+        if trial.fold is None:
+            return inputs(View("held out")), self.lesson.held_out.targets(self.materials.classes)
+        rows_N = self.folds_N[: trial.rows] == trial.fold
+        return inputs(View("train"))[rows_N], self.targets_N[: trial.rows][rows_N].cpu().numpy()
+
+    def _fit_head(self, top: Network, x: Tensor, targets_N: Tensor, penalty: float) -> None:
         features = (self._forward(top.trunk, x) if top.positions else x).flatten(1)
-        fit_head(top.head, features, self.targets_N[: len(x)], self._weights_C)
+        fit_head(top.head, features, targets_N, self._weights_C, penalty)
 
     def _train(
         self,
         network: Network,
         top: Network,
         inputs: Callable[[View], Tensor],
+        targets_N: Tensor,
         protection: Protection,
         trial: Trial,
         on_progress: Callable[[float], None],
     ) -> None:
-        recipe, rows = trial.recipe, trial.rows
+        recipe, rows = trial.recipe, len(targets_N)
         steps, epoch_steps = recipe.steps(rows), recipe.steps_per_epoch(rows)
         anchored = [
             parameter
@@ -144,9 +153,10 @@ class Workbench:
             anneal_after(step, gates, epoch_steps)
             on_progress((step + 1) / steps)
 
+        stream = batches(inputs_of_epoch, targets_N, recipe)
         fit(
             top,
-            batches(inputs_of_epoch, self.targets_N[:rows], recipe),
+            recipe.in_time(stream) if isinstance(recipe, Hurried) else stream,
             recipe,
             steps,
             loss=loss,

@@ -12,14 +12,14 @@ from bns.store.folder import Folder
 from bns.store.journal import Journal
 from bns.store.layout import ARRAYS, MANIFEST, RECORDS, Kind
 from bns.store.manifest import Manifest
-from bns.store.snapshot import Snapshot
+from bns.store.snapshot import Records, Snapshot
 
 READER_PATIENCE_SECONDS = 10.0
 
 
 class Change(Snapshot):
-    def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        super().__init__(folder, manifest)
+    def __init__(self, folder: Folder, manifest: Manifest, records: Records) -> None:
+        super().__init__(folder, manifest, records)
         self.journal = Journal(folder, manifest)
 
     def put(self, arrays: Arrays) -> Digest:
@@ -51,13 +51,14 @@ class Change(Snapshot):
 
         # Learning need not wait for readers, but erasing is worth it.
         patience = READER_PATIENCE_SECONDS if remove or not tasks else 0
-        return collect(self._folder, patience=patience, keep_journal=False)
+        return collect(self._folder, self._records, patience=patience, keep_journal=False)
 
     def _check_arrays_are_stored(self, *owners: Task | Settings) -> None:
         # A file that was lost earlier must not keep its task from being updated or rolled back.
         new = {digest for owner in owners for digest in owner.files()} - needed_arrays(self)[0]
-        if absent := set(map(ARRAYS.file, new)) - self._folder.files(ARRAYS):
-            raise ModelError(f"Cannot commit: {self._folder.path / min(absent)} is not stored.")
+        if absent := new - self._folder.stems(ARRAYS):
+            file = self._folder.path / ARRAYS.file(min(absent))
+            raise ModelError(f"Cannot commit: {file} is not stored.")
 
     def _store(self, kind: Kind, content: bytes) -> Digest:
         digest = digest_of(content)

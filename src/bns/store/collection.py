@@ -7,7 +7,7 @@ from bns.store.journal import Journal
 from bns.store.layout import ARRAYS, JOURNAL, RECORDS, TEMPORARIES
 from bns.store.locks import outwait_readers
 from bns.store.manifest import read_manifest
-from bns.store.snapshot import Snapshot
+from bns.store.snapshot import Records, Snapshot
 
 
 def needed_arrays(snapshot: Snapshot) -> tuple[set[Digest], list[str]]:
@@ -21,24 +21,26 @@ def needed_arrays(snapshot: Snapshot) -> tuple[set[Digest], list[str]]:
     return needed, unreadable
 
 
-def collect(folder: Folder, *, patience: float = 0, keep_journal: bool = True) -> str | None:
+def collect(
+    folder: Folder, known: Records, *, patience: float = 0, keep_journal: bool = True
+) -> str | None:
     """For the writer alone. Returns None if all is gone, or else says why some files stay."""
     try:
-        _collect(folder, patience, keep_journal)
+        _collect(folder, known, patience, keep_journal)
     except ModelError as obstacle:
         return str(obstacle)
     return None
 
 
-def _collect(folder: Folder, patience: float, keep_journal: bool) -> None:
+def _collect(folder: Folder, known: Records, patience: float, keep_journal: bool) -> None:
     # Only the disk knows whether an interrupted commit got as far as the swap.
     manifest = read_manifest(folder)
     journal = Journal(folder, manifest).files() if keep_journal else set()
     folder.delete(folder.files(TEMPORARIES, JOURNAL) - journal)
 
-    needed, unreadable = needed_arrays(Snapshot(folder, manifest))
-    records = folder.files(RECORDS) - set(map(RECORDS.file, manifest.tasks.values()))
-    arrays = folder.files(ARRAYS) - set(map(ARRAYS.file, needed))
+    needed, unreadable = needed_arrays(Snapshot(folder, manifest, known))
+    records = set(map(RECORDS.file, folder.stems(RECORDS) - set(manifest.tasks.values())))
+    arrays = set(map(ARRAYS.file, folder.stems(ARRAYS) - needed))
     if not records and not arrays:
         return
     if not outwait_readers(folder, patience):

@@ -91,14 +91,16 @@ class Folder:
                     sync_directory(path)
 
     def files(self, *kinds: Kind) -> set[PurePosixPath]:
+        return {kind.file(stem) for kind in kinds for stem in self.stems(kind)}
+
+    def stems(self, kind: Kind) -> set[str]:
+        """Far cheaper than `files` where there are thousands."""
         with self.explaining("read"):
-            return {
-                kind.directory / path.name
-                for kind in kinds
-                if self._is_directory(self.root / kind.directory)
-                for path in (self.root / kind.directory).iterdir()
-                if kind.matches(path.name) and not self._is_directory(path)
-            }
+            if not self._is_directory(self.root / kind.directory):
+                return set()
+            with os.scandir(self.root / kind.directory) as entries:
+                names = [one.name for one in entries if not one.is_dir(follow_symlinks=False)]
+        return {name.removesuffix(kind.suffix) for name in names if kind.matches(name)}
 
     def size(self, files: Iterable[PurePosixPath]) -> int:
         total = 0

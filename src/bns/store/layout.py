@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
 
 MANIFEST = PurePosixPath("bns-model.json")
@@ -23,8 +24,12 @@ class Kind:
     stem: str
     suffix: str
 
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(self.stem + re.escape(self.suffix))
+
     def matches(self, name: str) -> bool:
-        return re.fullmatch(self.stem + re.escape(self.suffix), name) is not None
+        return self._pattern.fullmatch(name) is not None
 
     def file(self, stem: str) -> PurePosixPath:
         if not self.matches(stem + self.suffix):

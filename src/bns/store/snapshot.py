@@ -17,12 +17,15 @@ WHOLE_MODEL = ""
 
 _NAMES_LISTED = 10
 
+Records = dict[Digest, Task]
+
 
 class Snapshot:
-    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, records: Records | None = None) -> None:
+        """The snapshots of one command share `records`, so that each is read once."""
         self._folder = folder
         self._manifest = manifest
-        self._records: dict[Digest, Task] = {}
+        self._records = {} if records is None else records
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -36,12 +39,12 @@ class Snapshot:
     def task(self, name: str) -> Task:
         self.require(name)
         digest = self._manifest.tasks[name]
-        file = RECORDS.file(digest)
         if digest not in self._records:
+            file = RECORDS.file(digest)
             content = self._folder.read(file, digest)
             self._records[digest] = decode_json(self._folder, file, content, Task)
         if self._records[digest].name != name:
-            raise self._folder.damaged(file, f"is not the record of {name!r}")
+            raise self._folder.damaged(RECORDS.file(digest), f"is not the record of {name!r}")
         return self._records[digest]
 
     def arrays(self, digest: Digest) -> Arrays:

@@ -20,7 +20,7 @@ from bns.store.layout import (
 )
 from bns.store.locks import as_reader, as_writer
 from bns.store.manifest import Manifest, find_manifest
-from bns.store.snapshot import Snapshot
+from bns.store.snapshot import Records, Snapshot
 
 
 class Store:
@@ -47,14 +47,15 @@ class Store:
             find_manifest(self._folder)
         else:
             self._committed_manifest()
+        records: Records = {}
         with self._made(), ExitStack() as lock:
             lock.enter_context(as_writer(self._folder))
             try:
                 manifest = find_manifest(self._folder) or self._begin()
-                collect(self._folder)
-                yield Change(self._folder, manifest)
+                collect(self._folder, records)
+                yield Change(self._folder, manifest, records)
             finally:
-                collect(self._folder)
+                collect(self._folder, records)
                 with suppress(OSError, ModelError):
                     self._clear_if_unused(lock)
 

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 _RIDGE_PENALTIES = (0.01, 0.1, 1.0)
-_HEAD_PENALTY = 0.1
-"""Both are for features scaled to a mean squared length of one."""
+"""All penalties here are for features scaled to a mean squared length of one."""
 
 
 def leave_one_out_accuracy(features_NF: Tensor, targets_N: Tensor) -> float:
@@ -24,7 +23,9 @@ def leave_one_out_accuracy(features_NF: Tensor, targets_N: Tensor) -> float:
     return max(accuracies)
 
 
-def fit_head(head: nn.Linear, features_NF: Tensor, targets_N: Tensor, weights_C: Tensor) -> None:
+def fit_head(
+    head: nn.Linear, features_NF: Tensor, targets_N: Tensor, weights_C: Tensor, penalty: float
+) -> None:
     """Logistic regression, penalised for leaving the head's present weights."""
     features_NF = features_NF.float()
     x_NF, mean_F, scale = _centred(features_NF)
@@ -39,7 +40,7 @@ def fit_head(head: nn.Linear, features_NF: Tensor, targets_N: Tensor, weights_C:
     def objective() -> Tensor:
         optimiser.zero_grad()
         loss = cross_entropy(start_NC + x_NF @ change_CF.T + change_C, targets_N, weights_C)
-        loss = loss + _HEAD_PENALTY * change_CF.square().sum() / len(x_NF)
+        loss = loss + penalty * change_CF.square().sum() / len(x_NF)
         loss.backward()
         return loss.detach()
 

@@ -37,6 +37,6 @@ class Recipe:
     def steps(self, images: int) -> int:
         return self.epochs * self.steps_per_epoch(images)
 
-    def rate_at(self, step: int, steps: int) -> float:
+    def rate_at(self, step: float, steps: int) -> float:
         done = (step + 0.5) / steps
         return self.rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))

@@ -1,0 +1,160 @@
+"""What other tasks' trunks would do for an old task, judged by what it remembers."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+
+import numpy as np
+
+from bns.core.errors import ModelError
+from bns.core.images import Hashes, Images
+from bns.core.records import Task
+from bns.core.route import Weights
+from bns.model.job import Job
+from bns.model.memory import read_ledger, read_signature, recall
+from bns.model.predicting import Predictor
+from bns.model.repository import Repository
+from bns.networks.stages import is_pretrained
+from bns.search.evidence import Floats
+from bns.search.lesson import Lesson
+from bns.search.materials import gather
+from bns.search.moving import Move, fit_onto, is_justified
+from bns.search.workbench import Workbench
+from bns.store import Snapshot
+
+_COMPANIONS = 8
+"""The most tasks whose evidence is pooled."""
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    source: str
+    move: Move
+    justified: bool
+
+
+class Offers:
+    def __init__(self, snapshot: Snapshot, repository: Repository, job: Job) -> None:
+        self._snapshot, self._repository, self._job = snapshot, repository, job
+        self._move = cache(self._try)
+        self._bench = lru_cache(1)(self._set_up)
+
+    def best(self, task: Task) -> Offer | None:
+        """Few sources are tried, since among many a worse one usually looks better."""
+        others = self._other_trunks(task)
+        latest_alike = [name for name in others if _names_overlap(task, others[name])][-1:]
+        nearest = self._by_likeness(task, others)[:1]
+        names = dict.fromkeys([*latest_alike, *list(others)[-1:], *nearest])
+        moves = {name: move for name in names if (move := self._move(task.name, name))}
+        offers = [self._judge(task, name, moves[name], name in latest_alike) for name in moves]
+        return max(offers, key=lambda o: (o.justified, o.move.gains().mean()), default=None)
+
+    def gainers(self, source: Task) -> tuple[str, ...]:
+        """Those among the tasks most like this one that should move onto its trunk."""
+        route = source.version.route
+        tasks = self._repository.on(route.architecture, None)
+        if is_pretrained(route.architecture):  # Trying any other costs as much as learning it.
+            tasks = {name: task for name, task in tasks.items() if _names_overlap(task, source)}
+        tasks = {name: task for name, task in tasks.items() if _may_move(task, source)}
+        found = []
+        for name in self._by_likeness(source, tasks)[:_COMPANIONS]:
+            with suppress(ModelError):
+                move = self._move(name, source.name)
+                if move and self._judge(tasks[name], source.name, move, pools=True).justified:
+                    found.append(name)
+        return tuple(name for name in tasks if name in found)
+
+    def held_out(self, task: Task) -> Images:
+        ledger = read_ledger(self._snapshot, task)
+        return ledger.divide(recall(self._snapshot, task, ledger))[1]
+
+    def _judge(self, task: Task, source: str, move: Move, pools: bool) -> Offer:
+        tries = max(1, len(self._other_trunks(task)))
+        justified = is_justified(move, [], tries)
+        if pools and move.alike and not justified and move.more_right >= 0:
+            justified = is_justified(move, self._companions_moves(task, source), tries)
+        return Offer(source, move, justified)
+
+    def _companions_moves(self, task: Task, name: str) -> list[Move]:
+        source = self._repository.tasks[name]
+        alike = [
+            other.name
+            for other in self._repository.on(task.version.route.architecture, None).values()
+            if _may_move(other, source) and _names_overlap(other, source)
+        ]
+        moves = []
+        for other in self._by_likeness(source, alike)[:_COMPANIONS]:
+            with suppress(ModelError):
+                if other != task.name and (move := self._move(other, name)) and move.alike:
+                    moves.append(move)
+        return moves
+
+    def _other_trunks(self, task: Task) -> dict[str, Task]:
+        """The last task to be learned on each, in that order."""
+        tasks = self._repository.on(task.version.route.architecture, task.allowed_sources)
+        # What its ancestors first offered, it has had already.
+        ancestors = set(task.version.ancestors)
+        owners = {
+            other.version.route.layers: name
+            for name, other in tasks.items()
+            if _may_move(task, other) and not (name in ancestors and other.current == 1)
+        }
+        names = set(owners.values())
+        return {name: other for name, other in tasks.items() if name in names}
+
+    def _by_likeness(self, task: Task, names: Iterable[str]) -> list[str]:
+        own_F = read_signature(self._snapshot, task)
+        others = self._repository.signatures(names)
+        return sorted(others, key=lambda n: -own_F @ others[n] / (np.linalg.norm(others[n]) or 1))
+
+    def _try(self, name: str, source_name: str) -> Move | None:
+        sources = self._repository.sources([source_name])
+        workbench, before_NC = self._bench(name)
+        if not (sources and len(before_NC)):
+            return None
+        own = {
+            w for layer in self._snapshot.task(name).version.route.layers for w in layer.weights()
+        }
+        freed = sum(weights.parameters for weights in own if self._users[weights] <= 1)
+        share = freed / sum(weights.parameters for weights in own)
+        return Move(fit_onto(workbench, sources[0]), before_NC, share)
+
+    def _set_up(self, name: str) -> tuple[Workbench, Floats]:
+        self._job.begin(f"trying {name} on newer layers")
+        task, lookup, device = self._snapshot.task(name), self._repository.lookup, self._job.device
+        route, ledger = task.version.route, read_ledger(self._snapshot, task)
+        train, held_out = ledger.divide(recall(self._snapshot, task, ledger))
+        rows = np.searchsorted(self._trained, held_out.hashes)
+        held_out = held_out.take(self._trained.take(rows, mode="clip") != held_out.hashes)
+        materials = gather(route.architecture, route.head.classes, (), train)
+        lesson = Lesson(train, held_out, ledger.class_weights(train))
+        workbench = Workbench(lesson, materials, lookup, device)
+        if not len(held_out):
+            return workbench, np.empty(0)
+        return workbench, Predictor(route, lookup, device).logits(held_out.pixels)
+
+    @cached_property
+    def _trained(self) -> Hashes:
+        """Sorted. Such images cannot judge a source, which may have seen them."""
+        return np.sort(np.append(self._repository.sides().trained, b""))
+
+    @cached_property
+    def _users(self) -> Counter[Weights]:
+        tasks = self._repository.tasks.values()
+        users = Counter(weights for task in tasks for weights in task.version.route.weights())
+        networks = self._snapshot.settings.pretrained
+        users.update(layer.body for network in networks for layer in network.layers)
+        return users
+
+
+def _may_move(task: Task, source: Task) -> bool:
+    allowed = task.allowed_sources is None or source.name in task.allowed_sources
+    return allowed and task.version.route.layers != source.version.route.layers
+
+
+def _names_overlap(task: Task, source: Task) -> bool:
+    """Whether the source has most of the task's class names."""
+    classes = set(task.version.route.head.classes)
+    return 2 * len(classes.intersection(source.version.route.head.classes)) > len(classes)

@@ -1,0 +1,44 @@
+"""The images of one search, and how much each class counts."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bns.core.images import Images
+
+FOLDS = 2
+"""Two half-size trainings cost one, and between them every image is a judge."""
+_LEAST_SHARE = 0.5
+"""Of an even share of the classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """Any leading part of `train` is a fair sample of it."""
+
+    train: Images
+    held_out: Images
+    class_weights: Mapping[str, float] = field(default_factory=dict)
+    """How much each training image of a class counts, where that is not one."""
+    witnesses: Mapping[str, Images] = field(default_factory=dict)
+    """Old tasks' held-out images."""
+
+    def folds(self) -> NDArray[np.int64]:
+        """Each training image's fold. Every class is dealt out evenly, a group at a time."""
+        groups = range(len(self.train)) if self.train.groups is None else self.train.groups.tolist()
+        dealt: Counter[tuple[str, int]] = Counter()
+        fold_of: dict[int, int] = {}
+        for label, group in zip(self.train.labels, groups, strict=True):
+            emptiest = min(range(FOLDS), key=lambda fold: dealt[label, fold])
+            dealt[label, fold_of.setdefault(group, emptiest)] += 1
+        return np.array([fold_of[group] for group in groups])
+
+
+def lifts(labels: Iterable[str]) -> dict[str, float]:
+    """Weights with which no class is so rare that ignoring it pays. Most are one."""
+    counts = Counter(labels)
+    least = _LEAST_SHARE * counts.total() / len(counts)
+    return {name: max(1.0, least / count) for name, count in sorted(counts.items())}

@@ -1,0 +1,85 @@
+"""The search on a pretrained network: a linear probe, unless a costlier plan proves better."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from bns.core.plan import Plan
+from bns.search.agent import Proposer
+from bns.search.effort import Effort
+from bns.search.lesson import FOLDS
+from bns.search.rounds import Result, Rounds
+from bns.search.space import Space
+from bns.search.trial import Outcome
+
+_ENOUGH_JUDGES = 200
+"""With fewer held-out images than this, the training images judge too, by cross-validation."""
+_FEWEST_MISTAKES = 4
+"""A probe that makes fewer leaves no room for evidence of a better plan."""
+_SCOUTING_ROWS, _SCOUTING_EPOCHS = 128, 2
+
+
+def improve_on_probe(
+    obvious: Sequence[Plan], space: Space, agent: Proposer, rounds: Rounds, effort: Effort
+) -> Result:
+    """The last of the obvious plans trains adapters. The others only fit a head."""
+    *probes, adapted = obvious
+    folds: Sequence[int] = range(FOLDS)
+    workbench, budget = rounds.workbench, rounds.budget
+    both_folds = len(workbench.folds_N[:_SCOUTING_ROWS].unique()) == FOLDS
+    if len(workbench.lesson.held_out) >= _ENOUGH_JUDGES or not both_folds:
+        folds = ()
+
+    def judge(plan: Plan, fold: int, until: float) -> Outcome:
+        return rounds.run("cross-validating", [plan], effort, until=until, fold=fold)[0].outcome
+
+    def fitted(plan: Plan) -> tuple[Result, list[Outcome]]:
+        (result,) = rounds.run("fitting a head", [plan], effort, until=0.1, final=True)
+        return result, [judge(plan, fold, 0.1) for fold in folds]
+
+    probe, probe_folds = fitted(probes[0])
+    for plan in probes[1:] if budget.covers(effort) else ():
+        other, other_folds = fitted(plan)
+        if rounds.mode.displaces(_all(other, other_folds), _all(probe, probe_folds)):
+            probe, probe_folds = other, other_folds
+    to_beat = _all(probe, probe_folds)
+    mistakes = round((1 - to_beat.accuracy) * len(to_beat.targets_N))
+    if mistakes < _FEWEST_MISTAKES or not budget.covers(*[effort] * (2 if folds else 1)):
+        return _with(probe, probe_folds)
+
+    plan = adapted
+    if both_folds and budget.covers(*[effort] * 3):
+        plan = _scout(adapted, space, agent, rounds, effort)
+    its_folds: list[Outcome] = []
+    for fold in folds:
+        its_folds.append(judge(plan, fold, 0.3 + 0.35 * (fold + 1) / FOLDS))
+        theirs, ours = (reduce(Outcome.joined, x[: fold + 1]) for x in (its_folds, probe_folds))
+        if rounds.mode.merit(theirs) <= rounds.mode.merit(ours):
+            return _with(probe, probe_folds)
+    if folds and not rounds.mode.displaces(theirs, ours):
+        return _with(probe, probe_folds)
+    (trained,) = rounds.run("training", [plan], effort, until=1.0, final=True)
+    if rounds.mode.displaces(_all(trained, its_folds), to_beat):
+        return _with(trained, its_folds)
+    return _with(probe, probe_folds)
+
+
+def _scout(adapted: Plan, space: Space, agent: Proposer, rounds: Rounds, effort: Effort) -> Plan:
+    """The adapters' plan, unless a short training on one fold clearly favours the agent's."""
+    recipe = replace(effort.recipe, epochs=min(effort.recipe.epochs, _SCOUTING_EPOCHS))
+    short = replace(effort, rows=min(effort.rows, _SCOUTING_ROWS), recipe=recipe)
+    if not (episodes := agent.propose(space, effort.episodes)):
+        return adapted
+    plans = [adapted, *(episode.plan for episode in episodes)]
+    results = rounds.run("trying plans", plans, short, until=0.3, fold=0)
+    agent.reinforce(episodes, [result.reward for result in results[1:]])
+    # A plan that trains no layer has been judged already, and a short training flatters it.
+    return rounds.best(*(r for r in results if r.plan.frozen_prefix < len(r.plan.choices))).plan
+
+
+def _all(result: Result, folds: Sequence[Outcome]) -> Outcome:
+    return reduce(Outcome.joined, folds, result.outcome)
+
+
+def _with(result: Result, folds: Sequence[Outcome]) -> Result:
+    return replace(result, cross_validated=reduce(Outcome.joined, folds) if folds else None)
