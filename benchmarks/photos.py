@@ -1,0 +1,156 @@
+"""Photo tasks, learned as one stream, beside a probe and a fine-tuning of the same network.
+
+    python benchmarks/photos.py OUT SET... [--seeds 0 1 2] [--methods bns probe fine-tuning]
+
+Each SET has class folders under `train` and `test`. Finished figures in OUT are not made again.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import timm
+import torch
+from PIL import Image, ImageOps
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor, nn
+from torchvision.transforms import v2
+
+import bns
+from bns.model.architecture import PHOTO_NETWORK
+
+SIZE, EPOCHS, BATCH = 154, 10, 16
+RATES = (1e-5, 3e-5, 1e-4)
+AUGMENT = v2.Compose([v2.RandomResizedCrop(SIZE, (0.6, 1.0)), v2.RandomHorizontalFlip()])
+
+
+def load(folder: Path, classes: list[str]) -> tuple[Tensor, Tensor]:
+    files = sorted(folder.glob("*/*"))
+    photos = (ImageOps.exif_transpose(Image.open(file)).convert("RGB") for file in files)
+    pixels = np.stack([photo.resize((SIZE, SIZE), Image.Resampling.BILINEAR) for photo in photos])
+    x = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    config = timm.get_pretrained_cfg(PHOTO_NETWORK)
+    targets = torch.tensor([classes.index(file.parent.name) for file in files])
+    return v2.Normalize(config.mean, config.std)(x), targets
+
+
+def parts(data: Path) -> tuple[Callable[[], tuple[Tensor, Tensor]], ...]:
+    classes = sorted(folder.name for folder in (data / "train").iterdir())
+    return tuple(partial(load, data / part, classes) for part in ("train", "test"))
+
+
+def network(classes: int) -> nn.Module:
+    return timm.create_model(PHOTO_NETWORK, pretrained=True, img_size=SIZE, num_classes=classes)
+
+
+@torch.no_grad()
+def outputs(model: nn.Module, x: Tensor) -> Tensor:
+    return torch.cat([model.eval()(batch) for batch in x.split(32)])
+
+
+def probe(data: Path) -> dict[str, float]:
+    (train, test), start = parts(data), time.process_time()
+    (x, y), model, scaler = train(), network(0), StandardScaler()
+    head = LogisticRegressionCV(scoring="neg_log_loss", max_iter=500)
+    head.fit(scaler.fit_transform(outputs(model, x)), y)
+    seconds, (x, y) = time.process_time() - start, test()
+    answers = head.predict(scaler.transform(outputs(model, x)))
+    return {"accuracy": float(np.mean(answers == y.numpy())), "seconds": seconds}
+
+
+def fine_tune(x: Tensor, y: Tensor, rate: float, seed: int) -> nn.Module:
+    torch.manual_seed(seed)
+    model = network(int(y.max()) + 1).train()
+    optimiser = torch.optim.AdamW(
+        [
+            {"params": [p for name, p in model.named_parameters() if not name.startswith("head")]},
+            {"params": model.get_classifier().parameters()},
+        ]
+    )
+    steps = EPOCHS * len(y.split(BATCH))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [rate, 1e-3], total_steps=steps)
+    for _ in range(EPOCHS):
+        for rows in torch.randperm(len(y)).split(BATCH):
+            batch = torch.stack([AUGMENT(image) for image in x[rows]])
+            nn.functional.cross_entropy(model(batch), y[rows]).backward()
+            optimiser.step()
+            schedule.step()
+            optimiser.zero_grad()
+    return model
+
+
+def tune_rate(data: Path) -> float:
+    """On a fifth of the training photos."""
+    x, y = parts(data)[0]()
+    judges = torch.arange(len(y)) % 5 == 0
+
+    def loss(rate: float) -> float:
+        model = fine_tune(x[~judges], y[~judges], rate, seed=0)
+        return float(nn.functional.cross_entropy(outputs(model, x[judges]), y[judges]))
+
+    return min(RATES, key=loss)
+
+
+def fine_tuning(data: Path, rate: float, seed: int) -> dict[str, float]:
+    (train, test), start = parts(data), time.process_time()
+    model = fine_tune(*train(), rate, seed)
+    seconds, (x, y) = time.process_time() - start, test()
+    return {
+        "accuracy": float((outputs(model, x).argmax(1) == y).float().mean()),
+        "seconds": seconds,
+    }
+
+
+def ours(data: Path, model: bns.Model, seed: int) -> dict[str, object]:
+    start = time.process_time()
+    learned = model.learn(data, seed=seed)
+    seconds, tested = time.process_time() - start, model.evaluate(data, learned.task)
+    return {
+        "accuracy": tested.accuracy,
+        "balanced_accuracy": tested.balanced_accuracy,
+        "seconds": seconds,
+        "added": learned.added_parameters / learned.parameters,
+        "actions": [choice.action for choice in learned.plan.choices],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("sets", type=Path, nargs="+")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--methods", nargs="+", default=["bns", "probe", "fine-tuning"])
+    parser.add_argument("--rate", type=float, help="of the fine-tuning, which is otherwise tuned")
+    asked = parser.parse_args()
+    asked.out.mkdir(parents=True, exist_ok=True)
+
+    def kept(name: str, make: Callable[..., object], *arguments: object):
+        file = asked.out / f"{name}.json"
+        if not file.exists():
+            file.write_text(json.dumps(make(*arguments)))
+        return json.loads(file.read_text())
+
+    def run(method: str, data: Path, seed: int) -> dict[str, float]:
+        name = f"{data.name}-{method}-{seed}"
+        if method == "bns":
+            return kept(name, ours, data, bns.Model(asked.out / f"model-{seed}"), seed)
+        if method == "probe":
+            return kept(f"{data.name}-probe", probe, data)
+        rate = asked.rate or kept(f"{data.name}-rate", tune_rate, data)
+        return kept(name, fine_tuning, data, rate, seed)
+
+    for method in asked.methods:
+        for data in asked.sets:
+            runs = [run(method, data, seed) for seed in asked.seeds]
+            accuracy, seconds = (mean(one[key] for one in runs) for key in ("accuracy", "seconds"))
+            print(f"{data.name}, {method}: {accuracy:.1%} in {seconds:.0f} CPU s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
