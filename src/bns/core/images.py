@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bns.core.spill import select
 
 HASH_DTYPE = np.dtype("S32")
 """128 bits in hexadecimal. Raw bytes would not do: NumPy strips their trailing zeros."""
@@ -19,6 +21,11 @@ def group_number(name: bytes) -> int:
     return int.from_bytes(hashlib.sha256(name).digest()[:8], "big") >> 1
 
 
+def lone_numbers(hashes: Hashes) -> NDArray[np.int64]:
+    """The group number of each picture for when it belongs with no other."""
+    return np.array([group_number(key) for key in hashes.tolist()], dtype=np.int64)
+
+
 @dataclass(frozen=True)
 class ImageFormat:
     """What a network takes: the whole frame, squeezed to a square of 1 or 3 channels."""
@@ -30,7 +37,7 @@ class ImageFormat:
 @dataclass(frozen=True, eq=False)
 class Images:
     pixels: NDArray[np.uint8]
-    """(images, channels, size, size)"""
+    """(images, channels, size, size). A large array may lie on disk: see `core.spill`."""
     labels: NDArray[np.object_]
     """Each image's class name, a `str`."""
     hashes: Hashes
@@ -43,14 +50,20 @@ class Images:
         return len(self.labels)
 
     def take(self, rows: Rows | NDArray[np.bool_] | slice) -> "Images":
+        if isinstance(rows, slice):
+            pixels = self.pixels[rows]
+        else:
+            pixels = select([self.pixels], np.arange(len(self))[rows])
         groups = None if self.groups is None else self.groups[rows]
-        return Images(self.pixels[rows], self.labels[rows], self.hashes[rows], groups)
+        return Images(pixels, self.labels[rows], self.hashes[rows], groups)
+
+    def without_pixels(self) -> "Images":
+        """For working out which rows are wanted before any picture is copied."""
+        return replace(self, pixels=np.empty((len(self), 0, 0, 0), np.uint8))
 
     def group_numbers(self) -> NDArray[np.int64]:
         """`groups`, or else a number of its own for each picture."""
-        if self.groups is not None:
-            return self.groups
-        return np.array([group_number(key) for key in self.hashes.tolist()], dtype=np.int64)
+        return lone_numbers(self.hashes) if self.groups is None else self.groups
 
     def targets(self, classes: Sequence[str]) -> NDArray[np.int64]:
         """Each label's position in `classes`, or -1 where it has none."""
@@ -63,11 +76,13 @@ class Images:
         return hashlib.sha256(repr(pairs).encode()).hexdigest()
 
     @staticmethod
-    def join(*parts: "Images") -> "Images":
+    def join(*parts: "Images", rows: Rows | None = None) -> "Images":
+        """With `rows`, only those of the whole are copied."""
+        rows = np.arange(sum(map(len, parts))) if rows is None else rows
         grouped = any(part.groups is not None for part in parts)
         return Images(
-            np.concatenate([part.pixels for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.hashes for part in parts]),
-            np.concatenate([part.group_numbers() for part in parts]) if grouped else None,
+            select([part.pixels for part in parts], rows),
+            np.concatenate([part.labels for part in parts])[rows],
+            np.concatenate([part.hashes for part in parts])[rows],
+            np.concatenate([part.group_numbers() for part in parts])[rows] if grouped else None,
         )

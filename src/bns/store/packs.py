@@ -12,6 +12,7 @@ from bns.core.errors import DamagedFileError, ModelError
 from bns.core.images import HASH_DTYPE, Hashes
 from bns.core.limits import MAX_IMAGE_SIZE
 from bns.core.route import Arrays
+from bns.core.spill import allocate, release
 
 MAX_LOSSLESS_SIZE = 64
 MAX_UNPACKED_BYTES = 8 << 30
@@ -31,6 +32,7 @@ def pack_images(pixels: NDArray[np.uint8], hashes: Hashes) -> Arrays:
         extent = (size, size * len(column_HWC))
         Image.frombytes(_MODES[channels], extent, column_HWC.tobytes()).save(data, codec, **options)
         offsets.append(data.tell())
+        release()
     return {
         "shape": np.array(pixels.shape, np.int64),
         "hashes": hashes.astype(HASH_DTYPE).view(np.uint8).reshape(count, HASH_DTYPE.itemsize),
@@ -61,9 +63,10 @@ def unpack_images(arrays: Arrays) -> tuple[NDArray[np.uint8], Hashes]:
     starts = range(0, count, per_sheet)
     if len(offsets) != len(starts) + 1 or any(a >= b for a, b in pairwise(offsets)):
         raise _damaged("its offsets do not fit its images")
-    pixels = np.empty(shape, np.uint8)
+    pixels = allocate(shape)
     for start, (begin, end) in zip(starts, pairwise(offsets), strict=True):
         _decode_sheet(data[begin:end].tobytes(), codec, into=pixels[start : start + per_sheet])
+        release()
     return pixels, hashes
 
 

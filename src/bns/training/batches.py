@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from bns.core.spill import release
 from bns.training.recipe import Augmentation, Recipe
 
 _AUGMENT_VALUES = 1 << 22
@@ -18,9 +19,16 @@ def as_input(x: Tensor) -> Tensor:
     return x.to(torch.float32, memory_format=torch.channels_last).div_(255)
 
 
-def chunks(x: Tensor, image_size: int) -> tuple[Tensor, ...]:
-    """Pieces for a pass without gradients: large enough to be fast, small enough for a cache."""
-    return x.split(128 if image_size <= 64 else 16)
+def chunk_rows(image_size: int) -> int:
+    """For a pass without gradients: enough to be fast, few enough for the processor's cache."""
+    return 128 if image_size <= 64 else 16
+
+
+def chunks(x: Tensor, image_size: int) -> Iterator[Tensor]:
+    """Pieces for a pass without gradients. Of a tensor on disk, one at a time is in memory."""
+    for piece in x.split(chunk_rows(image_size)):
+        yield piece
+        release()
 
 
 def augment(
@@ -53,6 +61,7 @@ def batches(
             grouped = rows[start : start + group]
             chosen = torch.cat(grouped)
             bulk = inputs.index_select(0, chosen)
+            release()
             if bulk.dtype == torch.uint8:
                 bulk = as_input(augment(bulk, recipe.augmentation))
             sizes = [len(batch) for batch in grouped]
