@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias
 from bns.core.errors import DataError
 from bns.core.limits import MAX_CLASSES
 from bns.data.files import Tree, existing
+from bns.data.groups import find_groups
 from bns.data.labels import class_name, class_order
 from bns.data.layout import read_tree
 from bns.data.limits import check_count
@@ -47,11 +48,12 @@ def open_dataset(data: Data, options: ReadOptions = _DEFAULTS) -> Iterator[Datas
     """Reads names and labels. Pixels are read by the parts, inside the `with` block."""
     notes: list[str] = []
     with ExitStack() as stack:
-        name, origin = None, "The data"
+        name, origin, root = None, "The data", None
         if isinstance(data, str | os.PathLike):
             path = existing(data)
             name, origin = _task_name(path), str(path)
-            samples = read_tree(stack.enter_context(closing(Tree(path))), options, notes)
+            tree = stack.enter_context(closing(Tree(path)))
+            samples, root = read_tree(tree, options, notes), tree.root
         elif isinstance(data, tuple) and len(data) == 2:
             samples = read_pair(*data)
         else:
@@ -61,6 +63,8 @@ def open_dataset(data: Data, options: ReadOptions = _DEFAULTS) -> Iterator[Datas
         if options.classes is not None:
             parts = _keep_classes(parts, options.classes, origin)
         notes += _check_classes(_classes(*parts.values()), origin)
+        if options.group is not None:
+            parts = find_groups(parts, options.group, root, notes)
         listings = {part: Listing(origin, members) for part, members in parts.items()}
         yield Dataset(name, listings, tuple(notes))
 

@@ -7,6 +7,7 @@ from bns.core.errors import DataError
 from bns.data.containers import find_containers
 from bns.data.files import File, Tree
 from bns.data.folders import read_folders
+from bns.data.groups import wants_column
 from bns.data.idx import read_idx
 from bns.data.leaf import read_leaf
 from bns.data.manifest import NoManifestError, is_manifest, read_manifest
@@ -34,10 +35,16 @@ def read_tree(tree: Tree, options: ReadOptions, notes: list[str]) -> list[Sample
     try:
         listed = _read_tables(tree, options, notes, guess=not has_classes)
     except DataError as error:
-        if not has_classes or options.label_column or options.image_column:
+        names_a_column = options.label_column or options.image_column or wants_column(options.group)
+        if not has_classes or names_a_column:
             raise
         notes.append(f"The folders' names are the labels, since a table was of no use. {error}")
         listed = []
+    # A table may give the groups where the folders give the labels.
+    if groups := {sample.name: sample.group for sample in listed if sample.group is not None}:
+        by_folder = [sample._replace(group=groups.get(sample.name, "")) for sample in by_folder]
+        if has_classes and not any(sample.label for sample in listed):
+            listed = []
 
     if listed and not (has_classes and _folders_win(by_folder, listed, tree, options)):
         return _combine(by_folder, listed, notes)
@@ -104,8 +111,8 @@ def _read_parts(
             continue
         for rows in tables.values():
             is_divided = part == "all" or any(row.part != "all" for row in rows)
-            samples += rows if is_divided else [Sample(*row[:3], part) for row in rows]
-    return samples if any(sample.label for sample in samples) or not tree.images else []
+            samples += rows if is_divided else [row._replace(part=part) for row in rows]
+    return samples if any(s.label or s.group for s in samples) or not tree.images else []
 
 
 def _rows(file: File, read: Callable[[File], list[Sample]]) -> list[Sample]:

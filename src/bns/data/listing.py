@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bns.core.errors import DataError
-from bns.core.images import HASH_DTYPE, ImageFormat, Images
+from bns.core.images import HASH_DTYPE, Hashes, ImageFormat, Images, group_number, lone_numbers
+from bns.core.spill import allocate, release
 from bns.data.decode import OneScale, decode_each
 from bns.data.labels import class_order
 from bns.data.limits import MAX_LOADED_BYTES, check_bytes
@@ -20,6 +22,7 @@ from bns.data.wording import count, left_out, some
 _FEW, _FEW_SHARE = 5, 0.05
 """Unreadable images are few up to this number or this share, whichever is more."""
 _SURVEY_IMAGES, _SURVEY_PIXELS = 32, 200_000_000
+_RELEASE_EVERY = 64
 _COLOUR_NOISE = 3
 """Lossy formats move the channels of a grey pixel apart by about this much."""
 
@@ -95,6 +98,8 @@ class Listing:
                 scale.check(sample.name, done)
                 pixels[len(kept)], hashes[len(kept)] = done.pixels, done.hash
                 kept.append(sample)
+                if len(kept) % _RELEASE_EVERY == 0:
+                    release()
 
         labels = np.array([sample.label for sample in kept], dtype=object)
         present = set(labels)
@@ -103,7 +108,8 @@ class Listing:
                 f"{self._origin}: no image of class {some(lost)} can be read: {some(skipped)}. "
                 "Repair them or remove the class."
             )
-        images = Images(pixels[: len(kept)], labels, hashes[: len(kept)])
+        hashes = hashes[: len(kept)]
+        images = Images(pixels[: len(kept)], labels, hashes, _group_numbers(kept, hashes))
         return Loaded(images, tuple(skipped), tuple(sample.name for sample in kept))
 
     def _spread(self, most: int) -> list[Sample]:
@@ -114,16 +120,23 @@ class Listing:
         channels, size = image_format.channels, image_format.size
         what = f"{self._origin}, as {count(len(self), 'image')} of {size} x {size},"
         check_bytes(what, len(self) * channels * size**2, MAX_LOADED_BYTES)
-        try:
-            return np.empty((len(self), channels, size, size), np.uint8)
-        except MemoryError:
-            raise DataError(f"{what} does not fit in memory. Use fewer or smaller ones.") from None
+        return allocate((len(self), channels, size, size))
 
     def _too_many(self, skipped: list[Skipped]) -> DataError:
         return DataError(
             f"{self._origin}: at least {len(skipped):,} of {count(len(self), 'image')} cannot be "
             f"read: {some(skipped)}. Repair or remove them."
         )
+
+
+def _group_numbers(samples: list[Sample], hashes: Hashes) -> NDArray[np.int64] | None:
+    if all(sample.group is None for sample in samples):
+        return None
+    numbers = lone_numbers(hashes)
+    for row, sample in enumerate(samples):
+        if sample.group:
+            numbers[row] = group_number(b"group " + sample.group.encode(errors="surrogatepass"))
+    return numbers
 
 
 def _look(picture: Picture) -> Survey:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bns.core.errors import DataError
 from bns.data.files import File, Tree, is_image_name
+from bns.data.groups import group_column, group_name, wants_column
 from bns.data.labels import (
     LABEL_COLUMNS,
     check_written_labels,
@@ -54,6 +55,9 @@ def read_manifest(file: File, tree: Tree, options: ReadOptions, guess: bool = Tr
     image = _image_column(table, file, tree, options)
     part, parts = _parts(table, file)
     others = [i for i, cells in enumerate(table.columns) if i not in (image, part) and any(cells)]
+    group = group_column(table.header, options, file)
+    if group is not None and column_key(table.header[group]) not in LABEL_COLUMNS:
+        others = [index for index in others if index != group]
     labels = _labels(table, others, file, options, guess)
     check_written_labels(labels, file)
 
@@ -67,7 +71,10 @@ def read_manifest(file: File, tree: Tree, options: ReadOptions, guess: bool = Tr
     several = [name for name, its_labels in given.items() if len(its_labels) > 1]
     if len(several) > max(2, len(given) / 10):
         raise multi_label(file, f"{several[0]}: {some(sorted(given[several[0]]))}")
-    return samples
+    if group is None:
+        return samples
+    cells = zip(samples, table.columns[group], strict=True)
+    return [sample._replace(group=group_name(cell)) for sample, cell in cells]
 
 
 def _parse(file: File, options: ReadOptions) -> _Table:
@@ -77,6 +84,8 @@ def _parse(file: File, options: ReadOptions) -> _Table:
         raise DataError(f"{file} is not in UTF-8 ({error}). Save it as 'CSV UTF-8'.") from error
     known = {*_IMAGE_COLUMNS, *LABEL_COLUMNS}
     known |= {column_key(name) for name in (options.image_column, options.label_column) if name}
+    if options.group and wants_column(options.group):
+        known.add(column_key(options.group))
 
     def rows(separator: str, most: int | None = None) -> list[list[str]]:
         lines = io.StringIO(text, newline="")
@@ -165,6 +174,8 @@ def _labels(
     else:
         # pandas writes its index as a column without a name.
         named = [index for index in others if column_key(table.header[index]) not in ("", "id")]
+        if not guess and group_column(table.header, options, file) is not None:
+            return [None] * len(table.columns[0])  # The table is there for its groups.
         if len(named) != 1 or not guess:
             raise unclear_column("label", names, file)
         column = named[0]

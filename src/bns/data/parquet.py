@@ -9,9 +9,12 @@ import msgspec
 
 from bns.core.errors import DataError
 from bns.data.files import File, Tree, reading
+from bns.data.groups import group_column, group_name
 from bns.data.labels import (
+    LABEL_COLUMNS,
     check_written_labels,
     class_name,
+    column_key,
     multi_label,
     named_column,
     unclear_column,
@@ -36,6 +39,7 @@ def read_parquet(file: File, tree: Tree, options: ReadOptions | None) -> list[Sa
         image = _image_column(parquet.schema_arrow, file, options)
         places = [(i, row) for i, group in enumerate(groups) for row in range(group.num_rows)]
         labels = _labels(parquet, image, file, options) if options else [None] * len(places)
+        belongs = (options and _group_names(parquet, image, file, options)) or [None] * len(places)
 
         def unpack(group: int) -> Any:
             with _opened(file) as again:
@@ -50,7 +54,7 @@ def read_parquet(file: File, tree: Tree, options: ReadOptions | None) -> list[Sa
             return cell if isinstance(cell, bytes) else UnreadableError("the row holds no image")
 
         return [
-            Sample(f"{file}#{row}", label, partial(fetch, *place))
+            Sample(f"{file}#{row}", label, partial(fetch, *place), group=belongs[row])
             for row, (place, label) in enumerate(zip(places, labels, strict=True))
         ]
 
@@ -85,6 +89,8 @@ def _labels(parquet: Any, image: str, file: File, options: ReadOptions) -> list[
     schema = parquet.schema_arrow
     class_names = _class_names(schema, file)
     others = [name for name in schema.names if name != image]
+    if not options.label_column and (group := group_column(others, options, file)) is not None:
+        others = [n for n in others if n != others[group] or column_key(n) in LABEL_COLUMNS]
     if options.label_column:
         column = others[named_column(others, options.label_column, file)]
     elif (usual := usual_label_column(others, file)) is not None:
@@ -107,6 +113,14 @@ def _labels(parquet: Any, image: str, file: File, options: ReadOptions) -> list[
     if any(isinstance(value, str) for value in values):
         check_written_labels(labels, file)
     return labels
+
+
+def _group_names(parquet: Any, image: str, file: File, options: ReadOptions) -> list[str | None]:
+    others = [name for name in parquet.schema_arrow.names if name != image]
+    if (group := group_column(others, options, file)) is None:
+        return []
+    cells = parquet.read(columns=[others[group]]).column(others[group]).to_pylist()
+    return [group_name(cell) for cell in cells]
 
 
 def _class_names(schema: Any, file: File) -> dict[str, list[str]]:

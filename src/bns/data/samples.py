@@ -21,6 +21,7 @@ class ReadOptions:
     classes: tuple[str, ...] | None = None
     """Keeps only these classes."""
     group: str | None = None
+    """What keeps images on one side of the split: a column, or a pattern on the path."""
 
 
 class Sample(NamedTuple):
@@ -29,6 +30,8 @@ class Sample(NamedTuple):
     fetch: Callable[[], Source]
     """Called from one thread, and in order, so that readers need no locks."""
     part: Part = "all"
+    group: str | None = None
+    """Empty if groups were looked for and this image has none."""
 
     @staticmethod
     def of_file(file: File, label: str | None = None, part: Part = "all") -> "Sample":

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bns.core.errors import DataError
 from bns.core.images import Hashes, Images
 from bns.core.seeds import derive_seed
+from bns.data.group_split import hold_out_groups
 from bns.data.labels import class_order
 from bns.data.wording import some
 
@@ -19,12 +20,20 @@ class Split:
     notes: tuple[str, ...]
 
 
-def choose_held_out(images: Images, *, trained: Hashes, held_out: Hashes, seed: int) -> Split:
-    """A tenth of each class of cleaned images, given the hashes that earlier learning has seen."""
+def choose_held_out(
+    images: Images, *, trained: Hashes, held_out: Hashes, seed: int, draw: bool = True
+) -> Split:
+    """A tenth of each class of cleaned images, given the hashes that earlier learning has seen.
+
+    Without `draw`, no more are held out than `held_out` names, unless that leaves none.
+    """
     hashes, labels = images.hashes.tolist(), images.labels.tolist()
     was_trained = np.isin(images.hashes, trained)
     # Once trained on, an image tests nothing, even if another task held it out.
     held = np.isin(images.hashes, held_out) & ~was_trained
+    if images.groups is not None:
+        held, notes = hold_out_groups(images, was_trained, held, seed, draw)
+        return Split(held, tuple(notes))
     is_new = ~held & ~was_trained
 
     shuffled = defaultdict(list)
@@ -39,7 +48,7 @@ def choose_held_out(images: Images, *, trained: Hashes, held_out: Hashes, seed: 
 
     moved = []
     for name, rows in classes.items():
-        share = (len(rows) + 5) // 10  # Rounded, so one from five images up.
+        share = (len(rows) + 5) // 10 if draw else 0  # Rounded, so one from five images up.
         held[rows[is_new[rows]][: max(0, share - held[rows].sum())]] = True
         if held[rows].all():
             held[rows[0]] = False

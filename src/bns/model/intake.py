@@ -1,13 +1,14 @@
 """From a dataset's parts to the images that a task trains on and is judged by."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bns.core.errors import DataError
-from bns.core.images import HASH_DTYPE, Hashes, ImageFormat, Images
+from bns.core.images import HASH_DTYPE, Hashes, ImageFormat, Images, lone_numbers
+from bns.core.spill import select
 from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean, skipped_notes
 from bns.data.wording import count, some
 from bns.model.memory import Ledger
@@ -32,6 +33,8 @@ class Intake:
     """Those that the user set aside in a `val` part."""
     read: int
     skipped: tuple[Skipped, ...]
+    top_up: bool = False
+    """Whether the `val` part has lost images to shared groups, and may now be too small."""
 
 
 def training_part(dataset: Dataset) -> Listing:
@@ -44,12 +47,18 @@ def training_part(dataset: Dataset) -> Listing:
     return part
 
 
-def take_in(dataset: Dataset, image_format: ImageFormat, sides: Sides, say: Say) -> Intake:
+def take_in(
+    dataset: Dataset,
+    image_format: ImageFormat,
+    sides: Sides,
+    say: Say,
+    before: Ledger | None = None,
+) -> Intake:
     """Decodes the training and `val` parts. A `test` part is never opened."""
     listings = filter(None, [training_part(dataset), dataset.parts.get("val")])
     parts = [listing.load(image_format) for listing in listings]
     skipped = tuple(image for part in parts for image in part.skipped)
-    joined = Images.join(*(part.images for part in parts)) if parts[1:] else parts[0].images
+    joined = Images.join(*(part.images.without_pixels() for part in parts))
     cleaned = clean(joined, [name for part in parts for name in part.names])
     for note in (*dataset.notes, *skipped_notes(skipped), *cleaned.notes):
         say(note)
@@ -64,8 +73,28 @@ def take_in(dataset: Dataset, image_format: ImageFormat, sides: Sides, say: Say)
     if trained.any():
         say(f"Left out {count(int(trained.sum()), 'val image')} that the model has trained on.")
     kept = ~(unusable | trained)
+    shared = only_in_val & kept & _in_trained_group(images, ~only_in_val | trained, before)
+    if shared.any():
+        say(
+            f"Left out {count(int(shared.sum()), 'val image')} whose group also has training "
+            "images. Whole groups are held out in their place, up to a tenth."
+        )
+    kept &= ~shared
     validation = images.hashes[only_in_val & kept]
-    return Intake(images if kept.all() else images.take(kept), validation, len(joined), skipped)
+    pixels = select([part.images.pixels for part in parts], cleaned.rows[kept])
+    images = replace(images.take(kept), pixels=pixels)
+    return Intake(images, validation, len(joined), skipped, top_up=bool(shared.any()))
+
+
+def _in_trained_group(
+    images: Images, training: NDArray[np.bool_], before: Ledger | None
+) -> NDArray[np.bool_]:
+    if images.groups is None:
+        return np.zeros(len(images), bool)
+    found = np.isin(images.groups, images.groups[training])
+    if before and before.groups is not None:
+        found |= np.isin(images.groups, before.groups[~before.held_out])
+    return found
 
 
 def read_task(
@@ -74,26 +103,34 @@ def read_task(
     """A new task's images, and the side of each."""
     intake = take_in(dataset, image_format, sides, say)
     images = intake.images
-    return intake, assign_sides(images.hashes, images.labels, intake.validation, sides, seed, say)
+    hashes, labels, val = images.hashes, images.labels, intake.validation
+    return intake, assign_sides(hashes, labels, val, sides, seed, say, images.groups, intake.top_up)
 
 
 def assign_sides(
-    hashes: Hashes, labels: NDArray[np.object_], val: Hashes, sides: Sides, seed: int, say: Say
+    hashes: Hashes,
+    labels: NDArray[np.object_],
+    val: Hashes,
+    sides: Sides,
+    seed: int,
+    say: Say,
+    groups: NDArray[np.int64] | None = None,
+    top_up: bool = False,
 ) -> Ledger:
-    """A `val` part replaces the tenth that would be drawn from the new images."""
-    trained = sides.trained
-    if len(val):
-        trained = np.union1d(trained, np.setdiff1d(hashes, np.union1d(val, sides.held_out)))
+    """A `val` part replaces the tenth that would be drawn from the new images, unless `top_up`."""
+    if groups is not None and np.array_equal(groups, lone_numbers(hashes)):
+        groups = None
     no_pixels = np.empty((len(hashes), 0, 0, 0), np.uint8)
     split = choose_held_out(
-        Images(no_pixels, labels, hashes),
-        trained=trained,
+        Images(no_pixels, labels, hashes, groups),
+        trained=sides.trained,
         held_out=np.union1d(val, sides.held_out),
         seed=seed,
+        draw=top_up or not len(val),
     )
     for note in split.notes:
         say(note)
-    return Ledger(hashes, labels, split.held_out)
+    return Ledger(hashes, labels, split.held_out, groups)
 
 
 def require_two_classes(labels: Iterable[str], origin: str | None) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from bns.core.errors import DamagedFileError, ModelError
 from bns.core.images import HASH_DTYPE, Hashes, Images
 from bns.core.records import Memory, Task
 from bns.core.route import Arrays, Digest
+from bns.core.spill import select
 from bns.store import Change, Snapshot, pack_images, packed_hashes, unpack_images
 
 EXEMPLARS = 1000
@@ -27,15 +28,21 @@ class Ledger:
     hashes: Hashes
     labels: NDArray[np.object_]
     held_out: NDArray[np.bool_]
+    groups: NDArray[np.int64] | None = None
+    """Hashes of the groups' names, if the task has any."""
 
     def rows_of(self, hashes: Hashes) -> NDArray[np.intp]:
         """For hashes that are all in the ledger."""
         return np.searchsorted(self.hashes, hashes)
 
     def divide(self, images: Images) -> tuple[Images, Images]:
-        """The training and the held-out images among these."""
-        held_out = self.held_out[self.rows_of(images.hashes)]
-        return images.take(~held_out), images.take(held_out)
+        """The training and the held-out images among these, in the ledger's groups."""
+        rows = self.rows_of(images.hashes)
+        images = replace(images, groups=self.groups_of(rows))
+        return images.take(~self.held_out[rows]), images.take(self.held_out[rows])
+
+    def groups_of(self, rows: NDArray[np.intp]) -> NDArray[np.int64] | None:
+        return None if self.groups is None else self.groups[rows]
 
     def class_weights(self, train: Images) -> dict[str, float]:
         """Makes exemplars count for their class's forgotten images, at a mean weight of one."""
@@ -59,7 +66,9 @@ def read_ledger(snapshot: Snapshot, task: Task) -> Ledger:
     with _expecting("ledger", task):
         hashes = arrays["hashes"].view(HASH_DTYPE)[:, 0]
         labels = classes[arrays["targets"].reshape(hashes.shape)]
-        return Ledger(hashes, labels, arrays["held_out"].reshape(hashes.shape).astype(bool))
+        held_out = arrays["held_out"].reshape(hashes.shape).astype(bool)
+        groups = arrays["groups"].reshape(hashes.shape) if "groups" in arrays else None
+        return Ledger(hashes, labels, held_out, groups)
 
 
 def read_signature(snapshot: Snapshot, task: Task) -> NDArray[np.float32]:
@@ -75,8 +84,8 @@ def recall(snapshot: Snapshot, task: Task, ledger: Ledger) -> Images:
     )
     with _expecting("images", task):
         distinct, rows = np.unique(np.concatenate(hashes), return_index=True)
-        labels = ledger.labels[ledger.rows_of(distinct)]
-        return Images(np.concatenate(pixels)[rows], labels, distinct)
+        known = ledger.rows_of(distinct)
+        return Images(select(pixels, rows), ledger.labels[known], distinct, ledger.groups_of(known))
 
 
 def remember(
@@ -98,13 +107,16 @@ def remember(
             kept.append(pack)
             unpacked &= ~np.isin(images.hashes, hashes)
     if unpacked.any():
-        kept.append(change.put(pack_images(images.pixels[unpacked], images.hashes[unpacked])))
+        fresh = images.take(unpacked)
+        kept.append(change.put(pack_images(fresh.pixels, fresh.hashes)))
     target_of = {name: target for target, name in enumerate(classes)}
     arrays: Arrays = {
         "hashes": ledger.hashes.view(np.uint8).reshape(len(ledger.hashes), -1),
         "targets": np.array([target_of[label] for label in ledger.labels], np.int32),
         "held_out": ledger.held_out,
     }
+    if ledger.groups is not None:
+        arrays = {**arrays, "groups": ledger.groups}
     return Memory(ledger=change.put(arrays), packs=tuple(kept), signature=signature)
 
 

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bns.core.errors import DataError
-from bns.core.images import Images
+from bns.core.images import Hashes, Images, lone_numbers
 from bns.core.records import Task
 from bns.core.route import Route
 from bns.core.score import Score
 from bns.core.seeds import derive_seed
 from bns.data import Dataset, class_order
-from bns.data.wording import some
+from bns.data.wording import count, some
 from bns.model.intake import (
     Intake,
     Sides,
@@ -53,7 +53,7 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
     repository = Repository(change, job.say)
     before = read_ledger(change, task)
     sides = repository.sides(before)
-    intake = take_in(dataset, architecture.image_format, sides, job.say)
+    intake = take_in(dataset, architecture.image_format, sides, job.say, before)
     given = intake.images
     seen = np.isin(given.hashes, before.hashes)
     corrected = int((before.labels[before.rows_of(given.hashes[seen])] != given.labels[seen]).sum())
@@ -71,9 +71,13 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
             comparison=comparison,
         )
 
-    if seen.all() and not corrected:
+    _require_groups(task, before, given, seen)
+    regrouped = _count_regrouped(before, given.without_pixels().take(seen))
+    if seen.all() and not corrected and not regrouped:
         return report(task, "it has already learned all these images, with these labels")
 
+    if regrouped:
+        job.say(f"Gave {count(regrouped, 'image')} that the task already had a new group.")
     ledger = _extend(before, intake, sides, request.seed, job)
     classes = require_two_classes(ledger.labels, f"With these labels, {task.name!r}")
     if dropped := [name for name in old_classes if name not in classes]:
@@ -103,7 +107,8 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
     was, now = answers(old.route), answers(route)
     right_now = now.right(held_out.labels)
     comparison = _compare(held_out, classes, was.right(held_out.labels), right_now)
-    regression = find_regression(was, now, held_out.labels, np.isin(held_out.hashes, before.hashes))
+    earlier = np.isin(held_out.hashes, before.hashes[before.held_out])
+    regression = find_regression(was, now, held_out.labels, earlier)
     if regression and not force:
         change.commit()  # Clears the journal, which holds weights trained on the refused images.
         return report(task, f"the new one is clearly worse: {regression}", 0, comparison)
@@ -143,20 +148,60 @@ def _check_fit(task: Task, dataset: Dataset) -> None:
         )
 
 
+def _require_groups(task: Task, before: Ledger, given: Images, seen: NDArray[np.bool_]) -> None:
+    if before.groups is not None and given.groups is None and not seen.all():
+        raise DataError(
+            f"{task.name!r} keeps groups of images on one side of its split, and the new images "
+            "have no groups. Give --group as before, or --group none if each stands alone."
+        )
+
+
+def _count_regrouped(before: Ledger, again: Images) -> int:
+    if again.groups is None:
+        return 0
+    lone = lone_numbers(again.hashes)
+    old = lone if before.groups is None else before.groups[before.rows_of(again.hashes)]
+    return int(((again.groups != old) & (again.groups != lone)).sum())
+
+
 def _extend(before: Ledger, intake: Intake, sides: Sides, seed: int, job: Job) -> Ledger:
-    """The ledger with the given images. Their labels win, and old images keep their side."""
+    """The ledger with the given images. Their labels and groups win; old images keep their side."""
     hashes, rows = np.unique(
         np.concatenate([intake.images.hashes, before.hashes]), return_index=True
     )
     labels = np.concatenate([intake.images.labels, before.labels])[rows]
     own_held_out = before.hashes[before.held_out]
     sides = Sides(np.setdiff1d(sides.trained, own_held_out), sides.held_out)
-    return assign_sides(hashes, labels, intake.validation, sides, seed, job.say)
+    groups = _extend_groups(before, intake.images, hashes, job)
+    val = intake.validation
+    return assign_sides(hashes, labels, val, sides, seed, job.say, groups, intake.top_up)
+
+
+def _extend_groups(
+    before: Ledger, given: Images, hashes: Hashes, job: Job
+) -> NDArray[np.int64] | None:
+    if before.groups is None and given.groups is None:
+        return None
+    groups = lone_numbers(hashes)
+    if before.groups is not None:
+        groups[np.searchsorted(hashes, before.hashes)] = before.groups
+    numbers = given.group_numbers()
+    named = numbers != lone_numbers(given.hashes)
+    groups[np.searchsorted(hashes, given.hashes[named])] = numbers[named]
+    if named.any() and before.groups is not None:
+        known = np.isin(np.unique(numbers[named]), before.groups)
+        job.say(f"The task already knows {known.sum():,} of {count(len(known), 'group')} given.")
+    elif named.any() and (missing := len(hashes) - len(given)):
+        job.say(
+            f"The groups of {count(missing, 'earlier image')} are unknown. Give those again with "
+            "--group to keep their groups whole too."
+        )
+    return groups
 
 
 def _merge(given: Images, remembered: Images) -> Images:
-    both = Images.join(given, remembered)
-    return both.take(np.unique(both.hashes, return_index=True)[1])
+    hashes = np.concatenate([given.hashes, remembered.hashes])
+    return Images.join(given, remembered, rows=np.unique(hashes, return_index=True)[1])
 
 
 def _compare(
