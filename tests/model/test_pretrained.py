@@ -39,6 +39,11 @@ def test_the_default_network_follows_the_images(side, network, size):
     assert (chosen.network, chosen.size) == (network, size)
 
 
+def test_a_size_at_which_a_vit_would_miss_the_edges_is_refused():
+    with pytest.raises(bns.BnsError, match="that 14 divides, such as 154"):
+        choose_architecture(Survey(grey=False, side=500), None, 160, "default")
+
+
 def test_a_folder_needs_a_timm_configuration_however_it_was_saved(timm_folder):
     folder, survey = timm_folder("test_resnet"), Survey(grey=False, side=500)
     expected = choose_architecture(survey, str(folder), None, "default")

@@ -54,7 +54,7 @@ def test_a_shared_prefix_is_computed_once(bench):
 
 def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
     cached = bench.run(partly_shared(2))
-    monkeypatch.setattr(workbench_module, "CACHE_BYTES", 0)
+    monkeypatch.setattr(workbench_module, "fits", lambda size, device: False)
     uncached = bench.run(partly_shared(2))
     assert uncached.route.layers[:2] == bench.routes["one"].layers[:2]
     np.testing.assert_allclose(uncached.logits_NC, cached.logits_NC, atol=0.05)

@@ -17,12 +17,22 @@ from bns.core.events import Listener
 from bns.data.files import existing
 
 _EVERY = (*baselines(grey=True), "bns", "bns-paper")
-_ABLATIONS = ("bns-paper-cosine", "bns-paper-none")
+_ABLATIONS = (
+    *("bns-obvious", "bns-random", "bns-blind", "bns-no-heads", "bns-no-refresh"),
+    *("bns-paper-cosine", "bns-paper-none"),
+)
 _MIXED = ("latest", "nearest", "joint", "hat", "mntdp", "bns", "bns-paper", *_ABLATIONS)
+_FEMNIST = Experiment(
+    stream="femnist",
+    methods=(*_EVERY, *_ABLATIONS),
+    seeds=5,
+    effort=0.5,  # 21 epochs
+    settings={"gem.batch": 128},
+)
 CAMPAIGN = (
-    (("femnist",), Experiment(stream="femnist", methods=(*_EVERY, *_ABLATIONS), seeds=5)),
-    (("mnist",), Experiment(stream="mnist-5", methods=_EVERY, seeds=3)),
-    (("mnist",), Experiment(stream="mnist-2", methods=_EVERY, seeds=3)),
+    (("femnist",), _FEMNIST),
+    (("mnist",), Experiment(stream="mnist-5", methods=_EVERY, seeds=3, effort=0.3)),
+    (("mnist",), Experiment(stream="mnist-2", methods=_EVERY, seeds=3, effort=0.3)),
     (
         ("cifar100-first20", "cifar100"),
         Experiment(
@@ -35,9 +45,10 @@ CAMPAIGN = (
     (("",), Experiment(stream="mixed", methods=_MIXED, seeds=3)),
     (
         ("femnist",),
-        Experiment(
-            stream="femnist",
+        replace(
+            _FEMNIST,
             methods=("bns-literal",),
+            seeds=1,
             settings={"bns-literal.epochs": 20, "bns-literal.rate": 0.01},
         ),
     ),
@@ -91,6 +102,8 @@ def page(reports: Mapping[str, Report]) -> str:
             "[bench.md](bench.md) describes the methods and the protocol.\n",
             f'"Short" marks a baseline more than {_TOLERANCE:.0f} points below its published ACC, '
             "or a form of BNS more than one published deviation below.\n",
+            "A figure with a deviation is a mean over seeds, and one without is from one seed. "
+            "Each stream's tables give the seeds and the epochs.\n",
             "## Overview\n",
             overview.markdown(),
             claims.markdown(),

@@ -10,7 +10,7 @@ from bns.core.plan import PRETRAINED, Source
 from bns.core.records import ModeName, Pretrained, Settings
 from bns.core.route import Architecture, Layer
 from bns.data import Survey
-from bns.networks.pretrained import full_name, pretrained_stages
+from bns.networks.pretrained import full_name, patch_size, pretrained_stages
 from bns.networks.small import SMALL_NETWORKS
 from bns.store import Change
 
@@ -38,6 +38,11 @@ def choose_architecture(
     least, most = _SIZES.get(network, _PRETRAINED_SIZES)
     if not least <= size <= most:
         raise BnsError(f"{network} takes an --image-size from {least} to {most}, not {size}.")
+    if network not in SMALL_NETWORKS and size % (patch := patch_size(network)):
+        raise BnsError(
+            f"At {size} pixels {network} would miss the edges of each image. "
+            f"Give an --image-size that {patch} divides, such as {max(size // patch, 3) * patch}."
+        )
     # Convolutions take grey as three equal channels, so grey and colour tasks can share them.
     return Architecture(network, 1 if network == "mlp" and survey.grey else 3, size)
 

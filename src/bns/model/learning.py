@@ -121,7 +121,7 @@ def learn(
         winner = search(space, ablation.proposer(policy, seed), rounds, effort)
 
     job.begin("storing")
-    route = store_route(change, winner, held_out)
+    route = store_route(change, winner)
     likeness = {"features": signature}
     for source in pretrained:
         likeness["landmarks"] = workbench.features(source.layers, _LANDMARKS).half().cpu().numpy()

@@ -13,6 +13,7 @@ from bns.core.images import HASH_DTYPE, Hashes, Images
 from bns.core.records import Memory, Task
 from bns.core.route import Arrays, Digest
 from bns.core.spill import select
+from bns.search.lesson import lifts
 from bns.store import Change, Snapshot, pack_images, packed_hashes, unpack_images
 
 EXEMPLARS = 1000
@@ -45,10 +46,11 @@ class Ledger:
         return None if self.groups is None else self.groups[rows]
 
     def class_weights(self, train: Images) -> dict[str, float]:
-        """Makes exemplars count for their class's forgotten images, at a mean weight of one."""
+        """Makes exemplars count for their class's forgotten images, and lifts rare classes."""
         seen, at_hand = Counter(self.labels[~self.held_out]), Counter(train.labels)
         scale = len(train) / sum(seen[name] for name in at_hand)
-        return {name: scale * seen[name] / count for name, count in sorted(at_hand.items())}
+        lifted = lifts(seen.elements())
+        return {name: lifted[name] * scale * seen[name] / n for name, n in sorted(at_hand.items())}
 
 
 def memory_of(task: Task) -> Memory:

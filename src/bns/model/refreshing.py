@@ -20,7 +20,7 @@ def refresh(change: Change, name: str | None, dry_run: bool, job: Job) -> list[R
 
     def moved_version(task: Task, offer: Offer) -> Task:
         result, held_out = offer.move.result, offers.held_out(task)
-        route = store_route(change, result, held_out)
+        route = store_route(change, result)
         version = replace(
             task.version,
             **stamp("refresh"),

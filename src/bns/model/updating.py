@@ -34,11 +34,12 @@ from bns.networks.stages import is_pretrained
 from bns.search import revision
 from bns.search.effort import choose_effort
 from bns.search.executor import Executor
+from bns.search.lesson import Lesson
 from bns.search.materials import gather
 from bns.search.modes import default_mode
 from bns.search.regression import Answers, find_regression
 from bns.search.rounds import Rounds
-from bns.search.workbench import Lesson, Workbench
+from bns.search.workbench import Workbench
 from bns.store import Change
 
 
@@ -90,7 +91,7 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
     lesson = Lesson(train, held_out, ledger.class_weights(train))
     executor = Executor(Workbench(lesson, materials, repository.lookup, job.device), change.journal)
     seed = derive_seed(request.seed, images.fingerprint())
-    rounds = Rounds(executor, default_mode(materials, held_out), seed, job.listener)
+    rounds = Rounds(executor, default_mode(materials, held_out), seed, job.listener, task.name)
     effort = choose_effort(architecture, len(train), request.effort)
     # New classes may be old ones' mirror images.
     flips = old.flips and classes == old_classes
@@ -98,7 +99,7 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
     winner = revision.update(own, frozen_depth, rounds, effort.flipping() if flips else effort)
 
     job.begin("comparing with the old version")
-    route = store_route(change, winner, held_out)
+    route = store_route(change, winner)
 
     def answers(route: Route) -> Answers:
         logits = Predictor(route, repository.lookup, job.device).logits(held_out.pixels)

@@ -23,7 +23,7 @@ from bns.store import Change
 KEPT_VERSIONS = 12
 
 
-def store_route(change: Change, winner: Result, held_out: Images) -> Route:
+def store_route(change: Change, winner: Result) -> Route:
     """Puts the winner's new weights in the store, and calibrates its head."""
     outcome, route = winner.outcome, winner.outcome.route
     assert route is not None, "only a finalist can win"

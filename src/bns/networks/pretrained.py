@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import timm
 import torch
+from timm.models import VisionTransformer
 from torch import nn
 
 from bns.core.errors import BnsError
@@ -50,6 +51,13 @@ def full_name(network: str) -> str:
         f"There is no network {network!r}. Choose {', '.join(SMALL_NETWORKS)}, a timm name such as "
         "resnet18, or a folder with a timm network's config.json and model.safetensors."
     )
+
+
+def patch_size(network: str) -> int:
+    """A ViT drops the pixels beyond its last whole patch. Other networks have patches of one."""
+    with torch.device("meta"):
+        model = timm_stages.create(network, 224)
+    return model.patch_embed.patch_size[0] if isinstance(model, VisionTransformer) else 1
 
 
 def pretrained_stages(architecture: Architecture, folder: Path | None) -> list[Arrays]:

@@ -27,7 +27,7 @@ from bns.training.fit import fit
 from bns.training.hardware import mixed_precision, place, seeded
 from bns.training.hurry import Hurried
 from bns.training.inference import infer
-from bns.training.prefix import CACHE_BYTES, PrefixCache, View
+from bns.training.prefix import PrefixCache, View, fits
 from bns.training.probe import fit_head
 
 _VIEWS = 8
@@ -171,7 +171,7 @@ class Workbench:
             return depth
         views = min(_VIEWS, trial.recipe.epochs) if trial.recipe.augmentation else 1
         values = stage_shapes(trial.materials.architecture)[depth - 1].outputs * trial.rows * views
-        return depth if 4 * values <= CACHE_BYTES else 0
+        return depth if fits(4 * values, self.device) else 0
 
     def _inputs(self, network: Network, trial: Trial, depth: int, view: View) -> Tensor:
         """What the layer at `depth` receives. Bare pixels are augmented later, afresh."""
