@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bns.core.events import Candidate, Note, Progress
     from bns.data import ReadOptions
     from bns.model import Model
+    from bns.outputs.tensorboard_log import TensorBoard
 
 __all__ = [
     "BnsError",
@@ -20,6 +21,7 @@ __all__ = [
     "Note",
     "Progress",
     "ReadOptions",
+    "TensorBoard",
 ]
 
 # Imported on first use, so that `bns --help` loads none of it.
@@ -29,6 +31,7 @@ _HOMES = {
     "Progress": "bns.core.events",
     "ReadOptions": "bns.data",
     "Model": "bns.model",
+    "TensorBoard": "bns.outputs.tensorboard_log",
 }
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from rich.progress import BarColumn, SpinnerColumn, TextColumn
 from rich.progress import Progress as Bar
 
+import bns
 from bns.cli.terminal import console, tell
-from bns.core.events import Event, Listener, Note, Progress
+from bns.core.events import Event, Listener, Note, Progress, ignore
 from bns.core.text import plain
 
 _LINE_SECONDS = 30
@@ -36,6 +37,7 @@ class _Clock:
 
 @contextmanager
 def watching(tensorboard: Path | None = None) -> Iterator[Listener]:
+    track: Listener = bns.TensorBoard(tensorboard) if tensorboard else ignore
     screen, clock = console(stderr=True), _Clock()
     columns = (
         SpinnerColumn(),
@@ -49,6 +51,7 @@ def watching(tensorboard: Path | None = None) -> Iterator[Listener]:
 
     def listen(event: Event) -> None:
         nonlocal logged, logged_at
+        track(event)
         if isinstance(event, Note):
             tell(event.text)
         elif isinstance(event, Progress):
