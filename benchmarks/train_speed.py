@@ -30,7 +30,7 @@ EPOCHS = {"mlp": 24, "alexnet": 8}
 TRAINING_IMAGES = 1280
 
 
-def plain_network(name: str) -> nn.Module:
+def plain_network(name: str, classes: int = 10) -> nn.Module:
     def dense(inputs: int, outputs: int) -> list[nn.Module]:
         return [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(0.5)]
 
@@ -43,12 +43,12 @@ def plain_network(name: str) -> nn.Module:
         layers = convolution(3, 64, 4, 0.2) + convolution(64, 128, 3, 0.2)
         layers += [*convolution(128, 256, 2, 0.5), nn.Flatten()]
         layers += dense(1024, 2048) + dense(2048, 2048)
-    return nn.Sequential(*layers, nn.Linear(FEATURES[name], 10))
+    return nn.Sequential(*layers, nn.Linear(FEATURES[name], classes))
 
 
-def tuned_network(name: str, pixels: Tensor) -> nn.Module:
+def tuned_network(name: str, pixels: Tensor, classes: int = 10) -> nn.Module:
     stages = SMALL_NETWORKS[name](FORMATS[name])
-    network = nn.Sequential(*stages, nn.Linear(FEATURES[name], 10))
+    network = nn.Sequential(*stages, nn.Linear(FEATURES[name], classes))
     mean, deviation = network.buffers()
     mean.fill_((pixels / 255).mean())
     deviation.fill_((pixels / 255).std())
@@ -76,7 +76,9 @@ def train_plain(network: nn.Module, images: Tensor, targets: Tensor, recipe: Rec
             step += 1
 
 
-def train_tuned(network: nn.Module, pixels: Tensor, targets: Tensor, recipe: Recipe) -> None:
+def train_tuned(
+    network: nn.Module, pixels: Tensor, targets: Tensor, recipe: Recipe, replayable: bool = True
+) -> None:
     fit(
         network,
         batches(lambda epoch: pixels, targets, recipe),
@@ -84,6 +86,7 @@ def train_tuned(network: nn.Module, pixels: Tensor, targets: Tensor, recipe: Rec
         recipe.steps(len(targets)),
         loss=lambda images, targets: cross_entropy(network(images), targets),
         adjust_gradients=Anchor(list(network.parameters())[:-2], recipe.anchor).pull,
+        replayable=replayable,
     )
 
 

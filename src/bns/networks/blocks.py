@@ -44,6 +44,9 @@ class PooledDropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return x
+        if x.is_cuda:
+            # Fresh masks are cheap there, and a CUDA graph would freeze the window's position.
+            return nn.functional.dropout(x, self.rate)
         length = 2 << max(x.numel().bit_length(), 17)
         pool = _mask_pool(self.rate, length, x.dtype, x.device)
         start = int(torch.randint(length // 2, ()))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
+from bns.training.graphs import ReplayedBackward, recorder_for
 from bns.training.hardware import keep_freed_memory, mixed_precision
 from bns.training.recipe import Recipe
 
@@ -18,18 +19,30 @@ def fit(
     loss: Callable[[Tensor, Tensor], Tensor],
     adjust_gradients: Callable[[int], None] = lambda step: None,
     after_step: Callable[[int], None] = lambda step: None,
+    replayable: bool = False,
 ) -> None:
-    """Trains the parameters that require gradients; `loss` takes a batch's inputs and targets."""
+    """Trains the parameters that require gradients; `loss` takes a batch's inputs and targets.
+
+    `replayable` lets a GPU run `loss` from a recording. It promises that `loss` has no effects in
+    Python, draws nothing on the CPU, and reads only tensors that change in place, if at all.
+    """
     keep_freed_memory()
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
     device = parameters[0].device
     optimiser = _optimiser(parameters, recipe)
+    recorder = recorder_for(device) if replayable else None
+
+    def backward(inputs: Tensor, targets: Tensor) -> None:
+        # A recording must cast the weights itself, never take an earlier step's from a cache.
+        with mixed_precision(device, keep_casts=recorder is None):
+            value = loss(inputs, targets)
+        value.backward()
+
+    find_gradients = ReplayedBackward(backward, parameters, recorder) if recorder else backward
     module.train()
     for step, (inputs, targets) in enumerate(batches):
         optimiser.param_groups[0]["lr"] = recipe.rate_at(step, steps)
-        with mixed_precision(device):
-            value = loss(inputs, targets)
-        value.backward()
+        find_gradients(inputs, targets)
         adjust_gradients(step)
         _clip(parameters, recipe.max_gradient_norm)
         optimiser.step()

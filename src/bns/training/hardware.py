@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -16,12 +16,19 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    if name in (None, "auto"):
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    """Tries it too: a GPU can be present, yet full or too old for this build of PyTorch."""
+    automatic = name in (None, "auto")
+    if automatic:
+        name = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
     try:
         device = torch.device(str(name))
-        torch.zeros(1, device=device).cpu()
+        torch.ones(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
+        if automatic:
+            cause = str(error).partition("\n")[0]
+            raise BnsError(
+                f"The device {name!r} is present but does not work ({cause}). Give --device cpu."
+            ) from error
         raise BnsError(
             f"The device {name!r} is not available here. Leave it out to use the best one."
         ) from error
@@ -38,8 +45,11 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
+def mixed_precision(
+    device: torch.device, *, keep_casts: bool = True
+) -> AbstractContextManager[object]:
+    """Without bf16 it is fp32: fp16 needs scaled gradients, which methods' hooks would misread."""
+    return torch.autocast(device.type, torch.bfloat16, has_bf16(device), cache_enabled=keep_casts)
 
 
 def place(module: M, device: torch.device) -> M:
@@ -53,9 +63,13 @@ def exact_kernels() -> AbstractContextManager[object]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Every draw is made on the CPU, so a seed means the same on any device."""
-    with torch.random.fork_rng(devices=[]), exact_kernels():
-        torch.default_generator.manual_seed(seed)
+    """Draws are made on the CPU, except a GPU's dropout. Every generator is put back afterwards."""
+    # CUDA has generators only once it is in use, so work on a CPU does not wake it.
+    generators = (torch.default_generator, *torch.cuda.default_generators)
+    with ExitStack() as restore, exact_kernels():
+        for generator in generators:
+            restore.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
         yield
 
 
