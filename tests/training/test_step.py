@@ -108,8 +108,8 @@ def test_a_head_fitted_from_zero_is_logistic_regression():
     features, targets, scaled = noisy_features()
     head = nn.Linear(8, 3)
     nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
-    probe.fit_head(head, features, targets, torch.ones(3))
-    reference = LogisticRegression(C=1 / (2 * probe._HEAD_PENALTY)).fit(scaled, targets)
+    probe.fit_head(head, features, targets, torch.ones(3), penalty=0.1)
+    reference = LogisticRegression(C=1 / (2 * 0.1)).fit(scaled, targets)
     np.testing.assert_allclose(
         head(features).softmax(1).detach(), reference.predict_proba(scaled), atol=0.01
     )
