@@ -129,7 +129,8 @@ class PrefixCache:
 
 def _empty(chunk: Tensor, rows: int) -> Tensor:
     """For `rows` rows like the chunk's, in its layout."""
-    order = sorted(range(1, chunk.ndim), key=lambda axis: (-chunk.stride(axis), -chunk.size(axis)))
+    extents = list(zip(chunk.stride(), chunk.shape, strict=True))
+    order = sorted(range(1, chunk.ndim), key=lambda axis: extents[axis], reverse=True)
     shape, device = (rows, *chunk.shape[1:]), "meta" if chunk.is_cpu else chunk.device
     like = torch.empty_permuted(shape, (0, *order), dtype=chunk.dtype, device=device)
     if not chunk.is_cpu:
