@@ -102,7 +102,9 @@ class Method(Learner, nn.Module):
         recipe = recipe or self.recipe(task)
         pixels, targets = self.tensors(task, task.train)
         stream = batches(lambda epoch: pixels, targets, recipe)
-        fit(module, stream, recipe, recipe.steps(len(targets)), loss=loss, **hooks)
+        fit(
+            module, stream, recipe, recipe.steps(len(targets)), loss=loss, replayable=False, **hooks
+        )
 
 
 def _like_a_weight(tensor: Tensor) -> Tensor:

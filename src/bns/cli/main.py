@@ -33,6 +33,13 @@ def main() -> None:
     except bns.BnsError as error:
         tell(f"Error: {error}")
         sys.exit(1)
+    except RuntimeError as error:
+        from torch import OutOfMemoryError
+
+        if not isinstance(error, OutOfMemoryError):
+            raise
+        tell("Error: The GPU ran out of memory. Give --device cpu, or a smaller --image-size.")
+        sys.exit(1)
 
 
 def _print(result: object, as_json: bool, in_words: Callable[[Any], None]) -> None:

@@ -42,7 +42,7 @@ Group = Annotated[
     str | None,
     Option(
         help="Keep alike images on one side of the split: a manifest's column, or a pattern on "
-        "the path.",
+        "the path such as '{group}_*.jpg'.",
         rich_help_panel=_READING,
     ),
 ]

@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from bns.core.plan import Action, Materials
 from bns.core.route import Arrays, Digest, Layer, Lookup, Route
@@ -27,7 +26,8 @@ from bns.training.fit import fit
 from bns.training.hardware import mixed_precision, place, seeded
 from bns.training.hurry import Hurried
 from bns.training.inference import infer
-from bns.training.prefix import PrefixCache, View, fits
+from bns.training.loss import weighted_cross_entropy
+from bns.training.prefix import CACHE_BYTES, PrefixCache, View, fits
 from bns.training.probe import fit_head
 
 _VIEWS = 8
@@ -143,7 +143,7 @@ class Workbench:
 
         def loss(x: Tensor, targets: Tensor) -> Tensor:
             smoothing = recipe.label_smoothing
-            return cross_entropy(top(x), targets, self._weights_C, label_smoothing=smoothing)
+            return weighted_cross_entropy(top(x), targets, self._weights_C, smoothing)
 
         def adjust_gradients(step: int) -> None:
             anchor.pull(step)
@@ -162,6 +162,7 @@ class Workbench:
             loss=loss,
             adjust_gradients=adjust_gradients,
             after_step=after_step,
+            replayable=not gates,
         )
 
     def _cached_depth(self, trial: Trial) -> int:
@@ -169,9 +170,10 @@ class Workbench:
         depth = trial.plan.frozen_prefix
         if depth in (0, len(trial.plan.choices)):
             return depth
-        views = min(_VIEWS, trial.recipe.epochs) if trial.recipe.augmentation else 1
-        values = stage_shapes(trial.materials.architecture)[depth - 1].outputs * trial.rows * views
-        return depth if fits(4 * values, self.device) else 0
+        size = 4 * stage_shapes(trial.materials.architecture)[depth - 1].outputs * trial.rows
+        if trial.recipe.augmentation:  # Small networks run faster than a disk is read.
+            return depth if size * min(_VIEWS, trial.recipe.epochs) <= CACHE_BYTES else 0
+        return depth if fits(size, self.device) else 0
 
     def _inputs(self, network: Network, trial: Trial, depth: int, view: View) -> Tensor:
         """What the layer at `depth` receives. Bare pixels are augmented later, afresh."""
