@@ -9,10 +9,11 @@ from bns.core.records import Origin
 from bns.core.score import Score
 from bns.search.evidence import best_temperature, chance_of_no_gain, costs
 from bns.search.kinship import SHORTLIST, shortlist
-from bns.search.modes import BETA, DefaultMode, PaperMode
+from bns.search.modes import BETA, DefaultMode, PaperMode, thrift_among
 from bns.search.moving import Move, is_justified
 from bns.search.regression import Answers, find_regression
 from bns.search.rounds import Result
+from bns.search.state import Kinship
 from bns.search.trial import Outcome
 
 TARGETS = np.zeros(100, np.int64)
@@ -58,6 +59,12 @@ def test_thrift_buys_size_with_accuracy():
     small, large = outcome(range(23), growth=10), outcome(range(20))
     assert not DefaultMode(0.05 / 1000, np.ones(2)).displaces(small, large)
     assert DefaultMode(0.5 / 1000, np.ones(2)).displaces(small, large)
+
+
+def test_only_a_sizeable_task_that_is_like_another_is_spared_the_default_charge():
+    alike, unlike = {"a": Kinship(head=0.9)}, {"a": Kinship(probe=0.9)}
+    assert [thrift_among(alike, 600, asked) for asked in (1, 10)] == [0, 9]
+    assert thrift_among(alike, 200, 1) == thrift_among(unlike, 600, 1) == 1
 
 
 def move(mended, spoiled=0, freed=0.0):

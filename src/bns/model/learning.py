@@ -36,7 +36,7 @@ from bns.search.effort import choose_effort
 from bns.search.kinship import probe, shortlist, try_head
 from bns.search.lesson import Lesson, lifts
 from bns.search.materials import gather
-from bns.search.modes import Mode, PaperMode, default_mode
+from bns.search.modes import Mode, PaperMode, default_mode, thrift_among
 from bns.search.rounds import Rounds
 from bns.search.search import make_space, search
 from bns.search.space import Space
@@ -233,7 +233,8 @@ def _set_out(
         if ablation.probe:
             kinship[source.name] = probe(workbench, source, kinship[source.name])
         kinship[source.name] = try_head(workbench, source, kinship[source.name])
-    mode = default_mode(materials, lesson.held_out, request.thrift)
+    thrift = thrift_among(kinship, len(lesson.train), request.thrift)
+    mode = default_mode(materials, lesson.held_out, thrift)
     space = make_space(materials, kinship, mode)
     return mode, space if ablation.heads else replace(space, heads=frozenset())
 

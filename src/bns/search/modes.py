@@ -1,7 +1,7 @@
 """What differs between the default mode and the paper's: actions, first plans and reward."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -15,11 +15,15 @@ from bns.networks.stages import StageShape, stage_shapes
 from bns.search.evidence import Floats, costs, standard_error
 from bns.search.lesson import lifts
 from bns.search.space import Space
+from bns.search.state import Kinship
 from bns.search.trial import Outcome, Trial
 
 SIZE_CHARGE = 0.05
 """Storing a whole new network must lower the held-out cost by about this share."""
 BETA = 0.003
+_PROBE_NOISE = 0.02
+_ENOUGH_TO_TEACH = 500
+"""Training images."""
 _LARGE_SHARE = 0.25
 """Of the trunk's parameters."""
 
@@ -55,7 +59,9 @@ class DefaultMode:
 
     def obvious_plans(self, space: Space) -> list[Plan]:
         sources, steps = space.sources, space.steps
-        nearest = sorted(sources, key=lambda name: -sources[name].probe)[:1]
+        # The latest may carry the learning of all the others, so it wins a near tie.
+        promise = {name: one.probe + _PROBE_NOISE * one.latest for name, one in sources.items()}
+        nearest = sorted(sources, key=lambda name: -promise[name])[:1]
         latest = [name for name in sources if sources[name].latest]
 
         def adapting(which: Iterable[bool]) -> list[Action]:
@@ -84,9 +90,9 @@ class DefaultMode:
         return -math.log(self._cost(outcome)) - self.charge * outcome.growth
 
     def displaces(self, challenger: Outcome, incumbent: Outcome) -> bool:
-        """It must lead by a standard error, or by as little as half of one if it is smaller."""
+        """It must lead by a standard error, or by half of one if it saves size that counts."""
         noise = standard_error(self._costs(challenger) - self._costs(incumbent))
-        margin = float(np.clip(challenger.growth / incumbent.growth, 0.5, 1))
+        margin = float(np.clip(challenger.growth / incumbent.growth, 0.5, 1)) if self.charge else 1
         return self.merit(challenger) - self.merit(incumbent) > margin * noise / self._cost(
             incumbent
         )
@@ -105,6 +111,15 @@ def default_mode(materials: Materials, held_out: Images, thrift: float = 1.0) ->
     lifted = lifts(held_out.labels)
     lifts_C = np.array([lifted.get(name, 1.0) for name in materials.classes])
     return DefaultMode(thrift * SIZE_CHARGE / trunk, lifts_C)
+
+
+def thrift_among(sources: Mapping[str, Kinship], images: int, asked: float) -> float:
+    """Sizeable tasks that are alike keep one trunk between them, by `refresh`.
+
+    Training it further then costs no storage and serves them all, so the usual charge is waived.
+    """
+    alike = PRETRAINED not in sources and any(one.head_fits for one in sources.values())
+    return max(0.0, asked - 1) if alike and images >= _ENOUGH_TO_TEACH else asked
 
 
 class PaperMode:
