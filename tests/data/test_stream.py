@@ -8,6 +8,7 @@ from PIL import Image
 from bns.core.errors import DataError
 from bns.core.images import ImageFormat
 from bns.data import stream_images
+from bns.data.prepare import prepare
 
 FORMAT = ImageFormat(3, 8)
 IMAGE = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
@@ -48,3 +49,37 @@ def test_mistakes_are_raised_before_the_first_batch(write_images):
     ]:
         with pytest.raises(DataError, match=cause):
             stream_images(inputs, FORMAT, 2)
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("RGB", {}),
+        ("grey RGB", {}),
+        ("L", {}),
+        ("P", {}),
+        ("RGBA", {}),
+        ("I;16", {}),
+        ("RGB", {"transparency": tuple(IMAGE[0, 0].tolist())}),
+        ("RGB", {"orientation": 6}),
+    ],
+)
+def test_one_decoding_gives_what_learning_sees_in_every_format(
+    tmp_path, monkeypatch, mode, options
+):
+    path, exif = tmp_path / "image.png", Image.Exif()
+    exif[0x0112] = options.get("orientation", 1)
+    image = Image.fromarray(IMAGE[:, :7])
+    for step in mode.replace("grey", "L").replace("I;16", "I I;16").split():
+        image = image.convert(step)
+    image.save(path, exif=exif, **options)
+    formats = [ImageFormat(3, 5), ImageFormat(1, 5), ImageFormat(3, 12)]
+    with Image.open(path) as saved:
+        expected = [prepare(saved, one).pixels for one in formats]
+
+    opened, open_image = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda *a, **k: opened.append(a) or open_image(*a, **k))
+    (batch,) = stream_images(path, formats)
+    assert len(opened) == 1
+    for one, pixels in zip(formats, expected, strict=True):
+        assert np.array_equal(batch.resized[one][0], pixels)

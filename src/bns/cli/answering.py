@@ -1,21 +1,19 @@
 """The commands that put a task to work: `predict` and `evaluate`."""
 
-import csv
-import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 import bns
 from bns.cli import options as o
 from bns.cli.progress import watching
 from bns.cli.terminal import show, show_json, show_table, tell
-from bns.core.text import cell
+from bns.core.events import Event, Note
 
 if TYPE_CHECKING:
-    from bns.model.predictions import Predictions
     from bns.model.results import Evaluation
 
 _PARTS = {
@@ -25,26 +23,38 @@ _PARTS = {
     "test": "the test part",
 }
 _CONFUSIONS_SHOWN = 10
+_ROUNDING = 1e-9
+"""A mean of recalls can miss the very figure that it equals."""
 
 
 def predict(
     model: o.ModelPath,
     images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="What to label.")],
-    task: o.TaskName = None,
+    task: Annotated[
+        str | None,
+        Option(help="A task's name; all for every task; auto to pick one for each image."),
+    ] = None,
+    top: Annotated[
+        int | None, Option(metavar="K", help="Also list the K likeliest classes.")
+    ] = None,
+    min_probability: Annotated[
+        float, Option(metavar="P", help="Leave the label empty below this, from 0 to 1.")
+    ] = 0,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Label images, as CSV: path, label, probability."""
-    answers = bns.Model(model, device=device).predict(images, task)
-    if as_json:
-        rows = [prediction._asdict() for prediction in answers]
-        show_json({"task": answers.task, "version": answers.version, "predictions": rows})
-    else:
-        _predicted(answers)
-    for path, error in zip(answers.paths, answers.errors, strict=True):
+    from bns.cli import answer_formats
+
+    answers = bns.Model(model, device=device, listener=_tell_notes).predict(
+        images, task, top=1 if top is None else top, min_probability=min_probability
+    )
+    (answer_formats.print_json if as_json else answer_formats.print_csv)(answers, top is not None)
+    first = answer_formats.parts(answers)[0]
+    for path, error in zip(first.paths, first.errors, strict=True):
         if error:
             tell(f"Error: {path} cannot be read ({error}). Its row has no label.")
-    if any(answers.errors):
+    if any(first.errors):
         raise typer.Exit(1)
 
 
@@ -52,6 +62,12 @@ def evaluate(
     model: o.ModelPath,
     data: o.DataPath,
     task: o.TaskName = None,
+    fail_under: Annotated[
+        str | None, Option(metavar="X", help="Fail if the accuracy is under X: 0.9 or 90%.")
+    ] = None,
+    fail_under_balanced: Annotated[
+        str | None, Option(metavar="X", help="The same, for the balanced accuracy.")
+    ] = None,
     device: o.Device = None,
     classes: o.Classes = None,
     image_column: o.ImageColumn = None,
@@ -59,17 +75,46 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Measure a task on labelled images: the test part, else val, else all."""
+    least = _bar("--fail-under", fail_under)
+    least_balanced = _bar("--fail-under-balanced", fail_under_balanced)
     read = o.reading(classes, image_column, label_column)
     with watching() as listener:
         result = bns.Model(model, device=device, listener=listener).evaluate(data, task, read=read)
     (show_json if as_json else _evaluated)(result)
+    verdicts = (
+        _passes("accuracy", result.accuracy, least),
+        _passes("balanced accuracy", result.balanced_accuracy, least_balanced),
+    )
+    if not all(verdicts):
+        raise typer.Exit(1)
 
 
-def _predicted(predictions: "Predictions") -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("path", "label", "probability"))
-    for path, label, probability, _ in predictions:
-        writer.writerow((cell(path), cell(label or ""), f"{probability:.6f}" if label else ""))
+def _tell_notes(event: Event) -> None:
+    if isinstance(event, Note):
+        tell(event.text)
+
+
+def _bar(option: str, text: str | None) -> float | None:
+    """A bare number is always a fraction: read as a percentage, 0.9 would pass anything."""
+    if text is None:
+        return None
+    with suppress(ValueError):
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= share <= 1:
+            return share
+    raise bns.BnsError(
+        f"{option} takes a fraction such as 0.9, or a percentage with its sign such as 90%, "
+        f"not {text!r}."
+    )
+
+
+def _passes(figure: str, value: float, least: float | None) -> bool:
+    if least is None:
+        return True
+    passed = value >= least - _ROUNDING
+    verdict, relation = ("Passed", "at least") if passed else ("Failed", "under")
+    tell(f"{verdict}: the {figure}, {100 * value:g}%, is {relation} {100 * least:g}%.")
+    return passed
 
 
 def _evaluated(result: "Evaluation") -> None:

@@ -3,14 +3,14 @@
 import os
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from bns.core.events import Listener, ignore
 from bns.core.records import Task
 from bns.data import Data, Inputs, ReadOptions, open_dataset
 from bns.model import exporting, inspecting, lifecycle
-from bns.model.names import named_or_only, normalise
-from bns.model.predictions import Predictions
+from bns.model.names import ALL, AUTO, every_name, named_or_only, normalise
+from bns.model.predictions import Predictions, RoutedPredictions, Selection
 from bns.model.request import LearnOptions, Request
 from bns.model.results import (
     Evaluation,
@@ -121,13 +121,38 @@ class Model:
 
             return refreshing.refresh(change, task and normalise(task), dry_run, job)
 
-    def predict(self, images: Inputs, task: str | None = None) -> Predictions:
-        with self._store.reading() as snapshot:
-            record = _task(snapshot, task)
-            predictor = _predictor(snapshot, record, self._device)
-        from bns.model import predicting
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, images: Inputs, task: Literal["all"], *, top: int = 1, min_probability: float = 0
+    ) -> dict[str, Predictions]: ...
 
-        return predicting.predict(record, predictor, images)
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, images: Inputs, task: Literal["auto"], *, top: int = 1, min_probability: float = 0
+    ) -> RoutedPredictions: ...
+
+    @overload
+    def predict(
+        self, images: Inputs, task: str | None = None, *, top: int = 1, min_probability: float = 0
+    ) -> Predictions: ...
+
+    def predict(
+        self, images: Inputs, task: str | None = None, *, top: int = 1, min_probability: float = 0
+    ) -> Predictions | RoutedPredictions | dict[str, Predictions]:
+        """The task "all" gives every task's answers by name; "auto" picks a task for each image."""
+        selection = Selection(top, min_probability)
+        with self._store.reading() as snapshot:
+            name = named_or_only(snapshot, task)
+            several = name in (ALL, AUTO) and name not in snapshot.names
+            tasks = [snapshot.task(one) for one in (every_name(snapshot) if several else [name])]
+            from bns.model.answering import Answerer
+
+            routed = several and name == AUTO
+            answerer = Answerer(snapshot, tasks, images, routed, self._job())
+        if routed:
+            return answerer.by_likeliest_task(selection)
+        answers = answerer.by_every_task(selection)
+        return answers if several else answers[name]
 
     def evaluate(
         self, data: Data, task: str | None = None, *, read: ReadOptions = ReadOptions()

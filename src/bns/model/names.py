@@ -8,7 +8,9 @@ from bns.store import Snapshot
 
 REMOVED = " (removed)"
 """Marks a removed task where others' records mention it, so that its name can be used again."""
-_RESERVED = ("all", "auto", PRETRAINED)
+ALL, AUTO = "all", "auto"
+"""What `predict` takes in place of a task's name."""
+_RESERVED = (ALL, AUTO, PRETRAINED)
 _MAX_LENGTH = 200
 
 
@@ -32,12 +34,16 @@ def new_name(name: str | None) -> str:
     return name
 
 
+def every_name(snapshot: Snapshot) -> tuple[str, ...]:
+    if not snapshot.names:
+        raise ModelError("The model has no tasks. Add one with `bns learn`.")
+    return snapshot.names
+
+
 def named_or_only(snapshot: Snapshot, name: str | None) -> str:
     if name is not None:
         return normalise(name)
-    if not snapshot.names:
-        raise ModelError("The model has no tasks. Add one with `bns learn`.")
-    if len(snapshot.names) > 1:
+    if len(every_name(snapshot)) > 1:
         raise ModelError(
             f"The model has {len(snapshot.names)} tasks, such as {snapshot.names[-1]!r}. "
             "Name one with --task; `bns inspect` lists them."

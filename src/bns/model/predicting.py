@@ -1,31 +1,40 @@
-"""`predict`: a stored route at work."""
+"""One stored route at work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from bns.core.errors import DamagedFileError
-from bns.core.records import Task
-from bns.core.route import Lookup, Route
-from bns.data import Inputs, stream_images
-from bns.model.predictions import Predictions
+from bns.core.route import Architecture, Lookup, Route
 from bns.networks.build import load_network
 from bns.networks.network import Network
 from bns.training.hardware import place
 from bns.training.inference import infer
 
 
-def open_network(route: Route, lookup: Lookup) -> Network:
-    """Tried once, since a checksum does not show that a record's files belong together."""
-    architecture = route.architecture
+@contextmanager
+def expecting_fit(architecture: Architecture) -> Iterator[None]:
+    """A checksum does not show that a record's files belong together; only trying them does."""
     try:
-        network = load_network(route, lookup)
-        network(torch.zeros(1, architecture.channels, architecture.size, architecture.size))
+        yield
     except (RuntimeError, ValueError, LookupError, AssertionError) as error:
         raise DamagedFileError(
             f"The task's weights do not fit its network, {architecture.network!r}. "
             "Restore the model from a backup."
         ) from error
+
+
+def blank_image(architecture: Architecture) -> torch.Tensor:
+    return torch.zeros(1, architecture.channels, architecture.size, architecture.size)
+
+
+def open_network(route: Route, lookup: Lookup) -> Network:
+    with expecting_fit(route.architecture):
+        network = load_network(route, lookup)
+        network(blank_image(route.architecture))
     return network
 
 
@@ -41,24 +50,3 @@ class Predictor:
 
     def probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         return infer(torch.nn.Sequential(self.network, torch.nn.Softmax(1)), pixels, self._device)
-
-
-def predict(task: Task, predictor: Predictor, images: Inputs) -> Predictions:
-    route = task.version.route
-    paths: list[str] = []
-    errors: list[str | None] = []
-    answers = []
-    for batch in stream_images(images, route.architecture.image_format):
-        paths += batch.names
-        errors += batch.errors
-        answers.append(predictor.probabilities(batch.pixels))
-    probabilities = np.concatenate(answers)
-    probabilities[[error is not None for error in errors]] = np.nan
-    return Predictions(
-        task=task.name,
-        version=task.current,
-        classes=route.head.classes,
-        paths=paths,
-        probabilities=probabilities,
-        errors=errors,
-    )

@@ -1,0 +1,107 @@
+import csv
+import io
+import json
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from shapes import pictures, write_folders
+
+from bns.cli.main import main
+from bns.store import Store
+
+
+@pytest.fixture
+def bns(capsys, monkeypatch, taught, tmp_path):
+    """Runs a command on "model" and "in", where one image of class b is labelled a."""
+    monkeypatch.chdir(tmp_path)
+    write_folders(tmp_path / "in", pictures("ab", 2, seed=3)[0], list("aaab"))
+
+    def run(command):
+        verb, *options = command.split()
+        monkeypatch.setattr(sys, "argv", ["bns", verb, "model", "in", *options])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        out, err = capsys.readouterr()
+        rows = list(csv.reader(io.StringIO(out)))
+        return SimpleNamespace(code=exit.value.code, out=out, err=err, rows=rows)
+
+    return run
+
+
+@pytest.fixture
+def twin(taught, tmp_path, bns):
+    with Store(taught.path).writing() as change:
+        change.commit(tasks=[replace(change.task("first"), name="=twin")])
+    (tmp_path / "in/broken.png").write_text("no image")
+
+
+def test_top_adds_columns_up_to_the_number_of_classes(bns):
+    plain, ranked = bns("predict").rows, bns("predict --top 5").rows
+    assert [row[:3] for row in ranked] == plain
+    assert ranked[0][3:] == ["label_1", "probability_1", "label_2", "probability_2"]
+    assert ranked[1][3:6] == [*plain[1][1:], "b"]
+    row = json.loads(bns("predict --top 2 --json").out)["predictions"][0]
+    assert [guess["label"] for guess in row["top"]] == ["a", "b"]
+
+
+def test_all_gives_a_row_for_each_image_and_task(bns, twin):
+    result = bns("predict --task all")
+    header, *rows = result.rows
+    assert header == ["path", "label", "probability", "task"]
+    assert [row[3] for row in rows] == ["first", "'=twin"] * 5
+    assert [row[:3] for row in rows[::2]] == bns("predict --task first").rows[1:]
+    assert result.code == 1 and result.err.count("broken.png") == 1
+    tasks = json.loads(bns("predict --task all --json").out)["tasks"]
+    assert tasks[0] == json.loads(bns("predict --task first --json").out)
+
+
+def test_auto_names_the_task_and_those_too_like_it(bns, twin):
+    result = bns("predict --task auto")
+    assert result.rows[0] == ["path", "label", "probability", "task", "alike"]
+    assert result.rows[1][3:] == ["first", "'=twin"]
+    assert ["in/broken.png", "", "", "", ""] in result.rows
+    assert "too like" in result.err
+    row = json.loads(bns("predict --task auto --json").out)["predictions"][0]
+    assert (row["label"], row["task"], row["alike"]) == ("a", "first", ["=twin"])
+
+
+def test_an_unsure_image_keeps_its_row_and_is_no_failure(bns, taught):
+    with Store(taught.path).writing() as change:
+        task = change.task("first")
+        route = replace(task.version.route, head=replace(task.version.route.head, temperature=1e6))
+        change.commit(tasks=[replace(task, versions=(replace(task.version, route=route),))])
+    result = bns("predict --min-probability 0.6")
+    assert result.code == 0
+    assert [(row[1], round(float(row[2]), 2)) for row in result.rows[1:]] == [("", 0.5)] * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "said"),
+    [
+        ("--fail-under 0.75", 0, "Passed: the accuracy, 75%, is at least 75%."),
+        ("--fail-under 75.1%", 1, "Failed: the accuracy, 75%, is under 75.1%."),
+        ("--fail-under 1", 1, "under 100%"),
+        ("--fail-under-balanced 80%", 0, "Passed: the balanced accuracy, 83.3333%"),
+        ("--fail-under 0.7 --fail-under-balanced 0.9", 1, "Failed: the balanced"),
+    ],
+)
+def test_fail_under_says_what_it_tested(bns, options, code, said):
+    result = bns(f"evaluate --json {options}")
+    assert result.code == code and said in result.err
+    assert json.loads(result.out)["accuracy"] == 0.75
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"evaluate --fail-under={bar}" for bar in ("90", "nan", "-1", "101%", "high", "")),
+        *(f"predict --min-probability={bar}" for bar in ("90", "nan", "-1")),
+        "predict --top=0",
+    ],
+)
+def test_a_number_out_of_range_is_refused_by_name(bns, command):
+    result = bns(command)
+    assert (result.code, result.out) == (1, "")
+    assert result.err.startswith(f"Error: {command.split()[1].partition('=')[0]} ")
