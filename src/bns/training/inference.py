@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bns.core.spill import release
 from bns.training.batches import as_input
 from bns.training.hardware import exact_kernels, keep_freed_memory
 
@@ -33,6 +34,7 @@ def infer_several(
             real = pixels[start : start + size]
             padded = np.zeros((size, *pixels.shape[1:]), np.uint8)
             padded[: len(real)] = real
+            release()
             outputs = outputs_of(as_input(torch.from_numpy(padded).to(device)))
             batches.append([output[: len(real)] for output in outputs])
     return [torch.cat(pieces).cpu().numpy() for pieces in zip(*batches, strict=True)]
