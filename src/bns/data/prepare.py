@@ -48,13 +48,18 @@ def prepare(picture: Picture, image_format: ImageFormat) -> Prepared:
     digest = hashlib.sha256(b"%dx%d:" % values.shape[:2])
     digest.update(np.ascontiguousarray(values).data)
 
-    channels, square = image_format.channels, (image_format.size, image_format.size)
-    if values.shape[:2] != square or (values.ndim == 3 and channels == 1):
-        image = Image.fromarray(values)
-        image = image.convert("L") if channels == 1 and values.ndim == 3 else image
-        values = np.asarray(image.resize(square, Image.Resampling.BILINEAR))
-    pixels = values.transpose(2, 0, 1) if values.ndim == 3 else values[None].repeat(channels, 0)
+    if values.shape == (image_format.size,) * 2:  # Spares Pillow the tiny grey images.
+        pixels = values[None].repeat(image_format.channels, 0)
+    else:
+        pixels = resize(Image.fromarray(values), image_format)
     return Prepared(pixels, digest.hexdigest()[:32], white)
+
+
+def resize(image: Image.Image, image_format: ImageFormat) -> NDArray[np.uint8]:
+    channels, size = image_format.channels, image_format.size
+    image = image.convert("L") if channels == 1 else image
+    values = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+    return values.transpose(2, 0, 1) if values.ndim == 3 else values[None].repeat(channels, 0)
 
 
 def upright(picture: Picture) -> Upright:

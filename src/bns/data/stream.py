@@ -20,7 +20,7 @@ from bns.data.dataset import Indexed
 from bns.data.decode import OneScale, decode_each
 from bns.data.files import File, Tree, existing, is_image_name
 from bns.data.memory import as_array, is_path, items, sample_of
-from bns.data.prepare import Picture, Prepared, UnreadableError, upright
+from bns.data.prepare import Picture, Prepared, UnreadableError, resize, upright
 from bns.data.samples import Sample
 from bns.data.wording import some
 
@@ -97,7 +97,7 @@ def _prepare_each(picture: Picture, formats: Sequence[ImageFormat]) -> list[Prep
     else:
         values, white = upright(picture)
         image = Image.fromarray(values)
-    return [Prepared(_resize(image, one), "", white) for one in formats]
+    return [Prepared(resize(image, one), "", white) for one in formats]
 
 
 def _is_plain(image: Image.Image) -> bool:
@@ -108,13 +108,6 @@ def _is_plain(image: Image.Image) -> bool:
         and not image.has_transparency_data
         and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
     )
-
-
-def _resize(image: Image.Image, image_format: ImageFormat) -> NDArray[np.uint8]:
-    channels, size = image_format.channels, image_format.size
-    image = image.convert("L") if channels == 1 else image
-    values = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
-    return values.transpose(2, 0, 1) if values.ndim == 3 else values[None].repeat(channels, 0)
 
 
 def _decode(given: Iterator[Any], formats: Sequence[ImageFormat]) -> _Decoded:

@@ -25,7 +25,7 @@ from bns.model.offers import Offers
 from bns.model.repository import Repository, with_something_to_offer
 from bns.model.request import Request
 from bns.model.results import Learned, Preview
-from bns.model.versions import describe, score, stamp, store_route
+from bns.model.versions import describe, score, stamp, store_likeness, store_route
 from bns.networks.encoder import Encoder, load_encoder
 from bns.networks.stages import is_pretrained
 from bns.networks.state import arrays_of, assign
@@ -47,8 +47,6 @@ from bns.training.hardware import place, seeded
 from bns.training.inference import infer
 
 _SIGNATURE_IMAGES = 64
-_LANDMARKS = 128
-"""Images whose pretrained features are kept, by which `--task auto` knows the task."""
 
 
 def preview(snapshot: Snapshot | None, dataset: Dataset, request: Request, job: Job) -> Preview:
@@ -122,9 +120,7 @@ def learn(
 
     job.begin("storing")
     route = store_route(change, winner)
-    likeness = {"features": signature}
-    for source in pretrained:
-        likeness["landmarks"] = workbench.features(source.layers, _LANDMARKS).half().cpu().numpy()
+    likeness = store_likeness(change, signature, settings, workbench)
     version = Version(
         number=1,
         parent=None,
@@ -138,7 +134,7 @@ def learn(
         ancestors=repository.ancestors(winner.plan),
         held_out=score(route, held_out, repository.lookup, job.device),
         route=route,
-        memory=remember(change, ledger, intake.images, classes, change.put(likeness)),
+        memory=remember(change, ledger, intake.images, classes, likeness),
     )
     task = Task(
         name=name,

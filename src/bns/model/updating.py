@@ -23,13 +23,13 @@ from bns.model.intake import (
 )
 from bns.model.job import Job
 from bns.model.lifecycle import require_own_routes
-from bns.model.memory import Ledger, memory_of, read_ledger, recall, remember
+from bns.model.memory import Ledger, memory_of, read_ledger, read_signature, recall, remember
 from bns.model.names import named_or_only
 from bns.model.predicting import Predictor
 from bns.model.repository import Repository, as_source
 from bns.model.request import Request
 from bns.model.results import ClassChange, Updated
-from bns.model.versions import advance, describe, stamp, store_route
+from bns.model.versions import advance, describe, stamp, store_likeness, store_route
 from bns.networks.stages import is_pretrained
 from bns.search import revision
 from bns.search.effort import choose_effort
@@ -114,6 +114,8 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
         change.commit()  # Clears the journal, which holds weights trained on the refused images.
         return report(task, f"the new one is clearly worse: {regression}", 0, comparison)
 
+    signature = read_signature(change, task)
+    likeness = store_likeness(change, signature, change.settings, executor.workbench)
     version = replace(
         old,
         **stamp("update"),
@@ -125,7 +127,7 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
         attempts=rounds.attempts,
         held_out=Score(int(right_now.sum()), len(held_out)),
         route=route,
-        memory=remember(change, ledger, images, classes, memory.signature, memory.packs),
+        memory=remember(change, ledger, images, classes, likeness, memory.packs),
     )
     task = advance(task, version)
     change.commit(tasks=[task])

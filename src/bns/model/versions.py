@@ -10,17 +10,19 @@ import torch
 
 from bns.core.errors import BnsError
 from bns.core.images import Images
-from bns.core.records import Task, Version
-from bns.core.route import Lookup, Route
+from bns.core.records import Settings, Task, Version
+from bns.core.route import Digest, Lookup, Route
 from bns.core.score import Score
 from bns.model.job import Job
 from bns.model.predicting import Predictor
 from bns.model.results import Learned
 from bns.search.evidence import best_temperature
 from bns.search.rounds import Result
+from bns.search.workbench import Workbench
 from bns.store import Change
 
 KEPT_VERSIONS = 12
+_LANDMARKS = 128
 
 
 def store_route(change: Change, winner: Result) -> Route:
@@ -37,6 +39,18 @@ def store_route(change: Change, winner: Result) -> Route:
         outcome = outcome.joined(winner.cross_validated)
     temperature = best_temperature(outcome.logits_NC, outcome.targets_N)
     return replace(route, head=replace(route.head, temperature=temperature))
+
+
+def store_likeness(
+    change: Change, signature_F: np.ndarray, settings: Settings, workbench: Workbench
+) -> Digest:
+    """What the agent knows the task by and, on a pretrained network, what `--task auto` does."""
+    arrays = {"features": signature_F}
+    for network in settings.pretrained:
+        if network.architecture == workbench.materials.architecture:
+            features_NF = workbench.features(network.layers, _LANDMARKS)
+            arrays["landmarks"] = features_NF.half().cpu().numpy()
+    return change.put(arrays)
 
 
 def score(route: Route, images: Images, lookup: Lookup, device: torch.device) -> Score:

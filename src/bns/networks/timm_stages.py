@@ -1,5 +1,6 @@
 """Cuts timm's networks into stages along their own blocks."""
 
+from functools import cache
 from typing import Any
 
 import timm
@@ -20,10 +21,16 @@ def create(network: str, size: int, **options: Any) -> Any:
     # Given a hub or folder prefix, timm would fetch; a stored model must not be able to ask that.
     if not timm.is_model(name):
         raise BnsError(f"timm has no network called {name!r}.")
-    if name in timm.list_models(module=["vision_transformer", "deit"]):
+    if timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
         options["img_size"] = size
-    known = network in timm.list_pretrained(f"{name}.*")
-    return timm.create_model(network if known else name, num_classes=0, **options)
+    return timm.create_model(
+        network if network in _tagged(name) else name, num_classes=0, **options
+    )
+
+
+@cache
+def _tagged(name: str) -> list[str]:
+    return timm.list_pretrained(f"{name}.*")
 
 
 def cut(model: Any) -> list[nn.Module]:
