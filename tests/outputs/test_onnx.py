@@ -1,67 +1,122 @@
 import json
 import os
 import re
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from benches import ARCHITECTURES, CPU, RECIPE, Bench
 from PIL import Image
-from shapes import pictures
+from shapes import QUICK, pictures
+from store.tiny import make_task
 
 import bns
-from bns.core.plan import PRETRAINED, Action
+from bns.core.plan import PRETRAINED, Action, Choice, Plan
+from bns.core.route import Architecture
+from bns.model.predicting import Predictor
+from bns.outputs.onnx_file import to_onnx
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
 
 DOCS = Path(__file__).parents[2] / "docs"
+TIMM = ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "mobilenetv3_small_050"]
+SOURCES = {Action.NEW: (), Action.FUSE: ("one", "two")}
 
 
-@pytest.mark.parametrize("network", ["mlp", "alexnet", "convnet", "test_resnet", "test_vit"])
-def test_onnxruntime_agrees_with_predict(tmp_path, force_plan, timm_folder, network):
+def telling(probabilities):
+    """Answers that hardly depend on the image would agree whatever the graph computed."""
+    assert np.ptp(probabilities, axis=0).max() > 1e-3
+    return probabilities
+
+
+def assert_agree(answered, expected):
+    np.testing.assert_allclose(answered, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("network", [*ARCHITECTURES, *TIMM])
+def test_every_family_agrees_with_onnxruntime_under_every_action(network):
+    """The layers take the actions in turn, since an export for each would take minutes."""
+    bench = Bench(ARCHITECTURES.get(network) or Architecture(network, 3, 32))
+    # Only adapters and masks add to the graph. Taken along from here, they meet most layers.
+    bench.add("two", seed=2)
+    bench.add("one", bench.uniform(Action.ADAPT, "two", masked=True))
+    choices = cycle(
+        Choice(action, SOURCES.get(action, ("one",)), masked=action is Action.NEW)
+        for action in reversed(Action)
+    )
+    pixels = bench.workbench().lesson.held_out.pixels
+    for _ in range(0, len(Action), bench.depth):
+        plan = Plan(tuple(islice(choices, bench.depth)))
+        route = bench.run(plan, recipe=replace(RECIPE, epochs=8)).route
+        predictor = Predictor(route, bench.weights.__getitem__, CPU)
+        expected = telling(predictor.probabilities(pixels))
+        task = make_task("task", 0, 1)
+        task = replace(task, versions=(replace(task.version, plan=plan, route=route),))
+        session = onnxruntime.InferenceSession(to_onnx(task, predictor.network))
+        batches = np.split(pixels.astype(np.float32) / 255, [1])
+        answered = [session.run(None, {"images": batch})[0] for batch in batches]
+        assert_agree(np.concatenate(answered), expected)
+
+
+def test_a_pretrained_networks_normalisation_is_inside(tmp_path, force_plan, timm_folder):
     model = bns.Model(tmp_path / "model")
-    options = {"network": network, "image_size": 32, "effort": 0.05}
-    source = "first"
-    if network.startswith("test"):
-        options["network"], source = timm_folder(network), PRETRAINED
-    else:
-        model.learn(pictures("ab", 8, side=32), source, **options)
-    # Of all the actions, only adapters and masks add to the graph.
-    force_plan(Action.SHARE_ADAPT, source, masked=True)
-    model.learn(pictures("abc", 8, seed=1, side=32), "second", **options)
-    model.export(tmp_path / "task.onnx", "second")
+    force_plan(Action.SHARE_ADAPT, PRETRAINED, masked=True)
+    options = {"network": timm_folder("test_resnet"), "image_size": 32, "effort": 0.05}
+    model.learn(pictures("abc", 8, side=32), "bands", **options)
+    model.export(tmp_path / "task.onnx")
+    assert b"site-packages" not in (tmp_path / "task.onnx").read_bytes()
 
     session = onnxruntime.InferenceSession(tmp_path / "task.onnx")
     facts = session.get_modelmeta().custom_metadata_map
-    assert (json.loads(facts["classes"]), facts["version"]) == (["a", "b", "c"], "1")
-    assert json.loads(facts["ancestors"]) == [name for name in [source] if name != PRETRAINED]
-    assert b"site-packages" not in (tmp_path / "task.onnx").read_bytes()
-    for count in (1, 7):
-        images = pictures("b", count, seed=2, side=32)[0]
-        batch = images[:, None].repeat(len(facts["image_mode"]), 1).astype(np.float32) / 255
-        expected = model.predict(list(images), "second").probabilities
-        np.testing.assert_allclose(session.run(None, {"images": batch})[0], expected, atol=1e-4)
+    assert (facts["task"], facts["version"], facts["ancestors"]) == ("bands", "1", "[]")
+    assert json.loads(facts["classes"]) == ["a", "b", "c"]
+    assert "32x32" in facts["resizing"]
+    images = pictures("abc", 2, seed=2, side=32)[0]
+    batch = images[:, None].repeat(3, 1).astype(np.float32) / 255
+    expected = telling(model.predict(list(images)).probabilities)
+    assert_agree(session.run(None, {"images": batch})[0], expected)
 
 
-def test_the_documented_server_gives_predicts_labels_from_photo_files(
-    taught, tmp_path, monkeypatch
+def write_photos(folder):
+    """Tinted, not square, and stored on their side, as a phone stores them."""
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    kinds = cycle([("RGB", "jpg"), ("L", "jpg"), ("CMYK", "jpg"), ("P", "png"), ("RGB", "webp")])
+    for index, image in enumerate(pictures("ab", 5, seed=5)[0]):
+        tinted = Image.fromarray((image[..., None] * [1, 0.9, 0.75]).astype(np.uint8))
+        photo = tinted.resize((640, 480), Image.Resampling.NEAREST).rotate(90, expand=True)
+        mode, suffix = next(kinds)
+        photo.convert(mode).save(folder / f"{index}.{suffix}", exif=turned)
+        yield folder / f"{index}.{suffix}"
+
+
+@pytest.mark.parametrize(("network", "mode"), [("mlp", "L"), ("convnet", "RGB")])
+def test_the_documented_server_answers_as_predict_does_from_photo_files(
+    network, mode, tmp_path, monkeypatch, force_plan
 ):
     monkeypatch.chdir(tmp_path)
-    taught.update(pictures("ab", seed=1), effort=0.5)
-    taught.export("task.onnx")
-    served = {}
-    exec(re.search(r"```python\n(.*?)```", (DOCS / "export.md").read_text(), re.S)[1], served)
-    upside_down = Image.Exif()
-    upside_down[0x0112] = 3
-    for index, image in enumerate(pictures("ab", 3, seed=5)[0]):
-        photo = (
-            Image.fromarray(image)
-            .resize((160, 96), Image.Resampling.NEAREST)
-            .convert("RGB")
-            .rotate(180)
-        )
-        photo.save(f"{index}.jpg", exif=upside_down)
-    paths = sorted(tmp_path.glob("*.jpg"))
-    assert (
-        [served["label"](path) for path in paths] == taught.predict(paths).labels == list("aaabbb")
-    )
+    model, options = bns.Model("model"), QUICK | {"network": network, "effort": 0.5}
+    force_plan(Action.NEW)
+    model.learn(pictures("ab", 40), "first", **options)
+    force_plan(Action.SHARE_ADAPT, "first")
+    model.learn(pictures("ab", 40, seed=1), "second", **options)
+    model.export("task.onnx", "second")
+
+    code = re.search(r"```python\n(.*?)```", (DOCS / "export.md").read_text("utf-8"), re.S)[1]
+    served, answered = {}, []
+    exec(code, served)
+    assert (served["facts"]["image_mode"], served["facts"]["ancestors"]) == (mode, '["first"]')
+
+    def run(*request, session=served["session"]):
+        answered.extend(session.run(*request))
+        return answered[-1:]
+
+    served["session"] = SimpleNamespace(run=run)
+    paths = list(write_photos(tmp_path))
+    expected = model.predict(paths, "second")
+    assert list(map(served["label"], paths)) == expected.labels == list("aaaaabbbbb")
+    assert_agree(np.concatenate(answered), telling(expected.probabilities))

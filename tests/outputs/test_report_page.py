@@ -3,73 +3,25 @@
 import re
 from base64 import b64decode
 from collections import Counter
-from dataclasses import replace
 from io import BytesIO
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from outputs.made_up import AWKWARD, DEEP, model_report
 from PIL import Image
-from store.tiny import digest, make_task
 
 from bns.core.plan import PRETRAINED, Action, Choice
-from bns.core.records import Attempt, Memory
-from bns.core.route import Architecture
 from bns.outputs.report.charts import thumbnail
 from bns.outputs.report.confusions import tabulate
 from bns.outputs.report.diagram import draw
 from bns.outputs.report.page import model_page
 from bns.outputs.report.values import (
-    Answers,
     Cell,
     Diagram,
-    Mistake,
-    ModelReport,
     Row,
-    Storage,
-    TaskReport,
 )
-
-SMALL, DEEP = Architecture("convnet", 3, 32), Architecture("resnet18", 3, 224)
-AWKWARD = ['</svg><script>"&', r"$\frac{$ {{ 1 + 1 }}", "猫と犬", "قطط وكلاب", "बिल्ली", "W" * 200]
-
-
-def made_up(names, classes, searched=2):
-    rng = np.random.default_rng(0)
-    rounds = ["trying plans"] * 24 + ["comparing the best"] * 4 + ["training"] * 2
-    attempts = tuple(Attempt(name, rng.normal(), rng.random()) for name in rounds)
-    rows, tasks = {}, []
-    for index, name in enumerate(names):
-        cells = []
-        for action in rng.choice(list(Action) if index > 1 else ["new"], 3 if index % 5 else 13):
-            count = {"new": 0, "fuse": 2}.get(action, 1)
-            sources = tuple(names[i] for i in rng.permutation(index)[:count])
-            cells.append(Cell(Choice(Action(action), sources, rng.random() < 0.2)))
-        rows[name] = Row(SMALL if index % 5 else DEEP, tuple(cells), None)
-        labels = [classes[i] for i in rng.integers(len(classes), size=400)]
-        answers = [*labels[:300], *reversed(labels[300:])]
-        pixels = rng.integers(256, size=(3, 32, 32), dtype=np.uint8)
-        worst = (Mistake(classes[0], classes[1], 0.9, pixels),) * 8
-        record = make_task(name, 0, 1, tuple(classes))
-        memory = Memory(ledger=digest(2), packs=(), signature=digest(3))
-        tasks.append(
-            TaskReport(
-                record=replace(record, versions=(replace(record.version, memory=memory),)),
-                storage=Storage(*rng.integers(10**6, size=4).tolist()),
-                attempts=attempts if index < searched else (),
-                signature=rng.random(16),
-                answers=Answers(Counter(zip(labels, answers, strict=True)), worst),
-            )
-        )
-    return ModelReport(
-        diagram=Diagram("default", rows),
-        tasks=tuple(tasks),
-        stored_parameters=10**6,
-        separate_parameters=10**7,
-        disk_bytes=10**7,
-        damage={},
-    )
 
 
 def content(address):
@@ -83,7 +35,7 @@ def texts(svg, tag="text"):
 
 @pytest.mark.filterwarnings("error")
 def test_names_stay_text_everywhere():
-    page = BeautifulSoup(model_page(made_up(AWKWARD, AWKWARD)), "html.parser")
+    page = BeautifulSoup(model_page(model_report(AWKWARD, AWKWARD)), "html.parser")
     assert not page.find("script")
     assert [name.text for name in page.select("section h2 bdi")] == AWKWARD
     assert [name.text for name in page.select_one(".matrix").select("bdi")] == AWKWARD * 2
@@ -92,13 +44,13 @@ def test_names_stay_text_everywhere():
 
 
 def test_the_diagram_is_xml_whatever_the_names():
-    svg = draw(made_up([*AWKWARD, "\uffff"], ["a", "b"]).diagram)
+    svg = draw(model_report([*AWKWARD, "\uffff"], ["a", "b"]).diagram)
     assert set(AWKWARD) <= set(texts(svg, "title"))
     assert "W" * 23 + "…" in texts(svg)
 
 
 def test_fifty_tasks_of_a_hundred_classes_make_a_small_page_that_needs_no_other_file():
-    html = model_page(made_up([f"task {n}" for n in range(50)], [f"c{n}" for n in range(100)]))
+    html = model_page(model_report([f"task {n}" for n in range(50)], [f"c{n}" for n in range(100)]))
     page = BeautifulSoup(html, "html.parser")
     assert len(html) < 2_000_000
     assert {image["src"][:11] for image in page.select("[src]")} == {"data:image/"}

@@ -1,1 +1,1 @@
-"""A model as one HTML page, and as one diagram. Only the page loads matplotlib."""
+"""HTML pages of a model and of a benchmark. A model's diagram alone loads no matplotlib."""

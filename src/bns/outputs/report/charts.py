@@ -1,11 +1,8 @@
-"""The page's pictures, each as a data address, so that the page needs no other file."""
+"""The pictures of a model's page."""
 
-import warnings
-from base64 import b64encode
 from collections.abc import Sequence
 from io import BytesIO
 
-import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -13,31 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bns.core.records import Attempt
+from bns.outputs.report.pictures import address, styled, svg
 from bns.outputs.report.text import isolate, shorten
 
 _THUMBNAIL_SIDE = 160
 _MOST_TASKS_WITH_FIGURES = 12
-_styled = matplotlib.style.context(
-    [
-        "default",  # Not the user's settings, which could send names through TeX.
-        {
-            "text.parse_math": False,
-            "svg.fonttype": "none",  # The browser draws the text, and has fonts for every script.
-            "svg.hashsalt": "bns",
-            "font.size": 8.5,
-            "lines.markersize": 4,
-            "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
-            "axes.spines.top": False,
-            "axes.spines.right": False,
-            "axes.edgecolor": "#94a3b8",
-            "xtick.color": "#475569",
-            "ytick.color": "#475569",
-        },
-    ]
-)
 
 
-@_styled
+@styled
 def similarity_chart(
     names: Sequence[str], numbers: Sequence[int], cosine_TT: NDArray[np.floating]
 ) -> str:
@@ -63,10 +43,10 @@ def similarity_chart(
             axes.text(column, row, f"{cosine:.2f}", color=ink, ha="center", va="center")
     else:
         figure.colorbar(cells, figure.add_axes((1.02, 0.3, 0.02, 0.4)), label="cosine")
-    return _svg(figure, bbox_inches="tight")
+    return svg(figure, bbox_inches="tight")
 
 
-@_styled
+@styled
 def search_chart(attempts: Sequence[Attempt], rounds: Sequence[str]) -> str:
     """`rounds` lists those of all tasks, so that a round has one colour throughout the page."""
     # Fixed margins: working them out would double the time, and there is a chart for each task.
@@ -88,7 +68,7 @@ def search_chart(attempts: Sequence[Attempt], rounds: Sequence[str]) -> str:
     accuracy.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     accuracy.set_ylim(np.clip(accuracy.get_ylim(), 0, 1).tolist())
     figure.legend(loc="upper left", bbox_to_anchor=(0.825, 0.92), frameon=False, handletextpad=0)
-    return _svg(figure)
+    return svg(figure)
 
 
 def thumbnail(pixels_CHW: NDArray[np.uint8]) -> str:
@@ -96,17 +76,4 @@ def thumbnail(pixels_CHW: NDArray[np.uint8]) -> str:
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     file = BytesIO()
     image.save(file, "webp", quality=90)
-    return _address("webp", file)
-
-
-def _svg(figure: Figure, bbox_inches: str | None = None) -> str:
-    file = BytesIO()
-    with warnings.catch_warnings():
-        # Of the font that matplotlib measures text with, which draws nothing here.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(file, format="svg", bbox_inches=bbox_inches, metadata={"Date": None})
-    return _address("svg+xml", file)
-
-
-def _address(kind: str, file: BytesIO) -> str:
-    return f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}"
+    return address("webp", file)

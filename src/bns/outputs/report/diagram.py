@@ -28,7 +28,7 @@ class Look(NamedTuple):
 
 
 # Blues take a layer frozen, and warm colours train a copy. Words repeat what the colours say.
-_LOOKS = {
+LOOKS = {
     Action.NEW: Look("new", "new", "#475569", "#fff"),
     Action.REUSE: Look("reused", "reused from {}", "#fbc56a", "#1e293b"),
     Action.ADAPT: Look("adapted", "adapted from {}", "#c2410c", "#fff"),
@@ -68,7 +68,7 @@ def draw(diagram: Diagram) -> str:
         depths=depths,
         numbers=numbers,
         short_names={name: shorten(name, _NAME_LETTERS) for name in numbers},
-        legend=[look for look in (*_LOOKS.values(), _LAPSED) if any(b.look == look for b in bars)],
+        legend=[look for look in (*LOOKS.values(), _LAPSED) if any(b.look == look for b in bars)],
         any_masked=any(bar.masked for bar in bars),
         trunk_width=_TRUNK_WIDTH,
         head_width=_HEAD_WIDTH,
@@ -78,7 +78,7 @@ def draw(diagram: Diagram) -> str:
 
 def _bars(task: str, row: Row, numbers: Mapping[str, int]) -> Iterator[Bar]:
     def bar(place: str, cell: Cell, x: float, width: float) -> Bar:
-        look = _LAPSED if cell.lapsed else _LOOKS[cell.choice.action]
+        look = _LAPSED if cell.lapsed else LOOKS[cell.choice.action]
         labels = _labels(task, cell.choice, look, numbers)
         fitting = (label for label in labels if cell_len(label) * _LETTER_WIDTH < width - 8)
         tooltip = f"{place}: {labels[0]}{', masked' if cell.choice.masked else ''}"
