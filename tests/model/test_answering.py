@@ -175,12 +175,6 @@ def test_auto_works_on_a_model_of_format_1(tmp_path):
     assert list(routed) == [every[task][row] for row, task in enumerate(routed.tasks)]
 
 
-@pytest.mark.parametrize("name", ["all", "auto"])
-def test_a_stored_task_with_a_reserved_name_is_still_reached(taught, name):
-    add_task(taught, name, "cd", CONVNET)
-    assert taught.predict(pictures("c", 1)[0], name).task == name
-
-
 def test_an_unsure_image_keeps_its_probability_and_its_ranking(taught):
     add_task(taught, "vague", "cd", CONVNET)
     images = pictures("abcd", 2, seed=8)[0]

@@ -107,7 +107,8 @@ def test_the_first_round_holds_the_obvious_plans(taught):
     events = []
     bns.Model(taught.path, listener=events.append).learn(pictures("ab", seed=1), "second", **QUICK)
     plans = [event.plan for event in events if isinstance(event, bns.Candidate)]
-    assert [{choice.action for choice in plan.choices} for plan in plans[:4]] == [
+    assert [plan.lenders for plan in plans[:2]] == [("first",), ()]
+    assert [{choice.action for choice in plan.choices} for plan in plans[1:5]] == [
         {Action.REUSE},
         {Action.REUSE, Action.SHARE_ADAPT},
         {Action.SHARE},
@@ -115,6 +116,22 @@ def test_the_first_round_holds_the_obvious_plans(taught):
     ]
     done = [e.done for e in events if isinstance(e, bns.Progress) and e.done is not None]
     assert np.diff(done).min() > -1e-9
+
+
+@pytest.mark.parametrize("same_meaning", [True, False])
+def test_only_a_task_whose_classes_mean_the_same_lends_its_exemplars(
+    taught, monkeypatch, same_meaning
+):
+    lessons, run = [], Workbench.run
+    monkeypatch.setattr(
+        Workbench, "run", lambda on, *rest: lessons.append(on.lesson) or run(on, *rest)
+    )
+    images, labels = pictures("ab", 10, seed=1)
+    taught.learn(
+        (images, labels if same_meaning else labels[::-1]), "second", advise=False, **QUICK
+    )
+    lent = lessons[0].lent
+    assert (0 if lent is None else len(lent)) == (72 if same_meaning else 0)
 
 
 def test_an_image_keeps_its_side_across_tasks(taught):

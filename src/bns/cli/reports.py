@@ -163,4 +163,7 @@ def _route(task: str, network: str, size: int, plan: Plan) -> list[str]:
             f"    {f'layers {first}-{others[-1]}' if others else f'layer {first}'}: {text}"
         )
     head = f"started from that of {named(plan.head_source)}" if plan.head_source else "new"
-    return [*lines, f"    head: {head}"]
+    lines.append(f"    head: {head}")
+    if plan.lenders:
+        lines.append(f"    also trained on images of {', '.join(map(named, plan.lenders))}")
+    return lines

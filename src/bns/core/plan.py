@@ -54,11 +54,13 @@ class Plan:
     choices: tuple[Choice, ...]
     head_source: str | None = None
     """The task whose head rows start this task's, for classes of the same name."""
+    lenders: tuple[str, ...] = ()
+    """The tasks whose exemplars of those classes it is trained on too."""
 
     @property
     def sources(self) -> tuple[str, ...]:
         names = [name for choice in self.choices for name in choice.sources]
-        return tuple(dict.fromkeys(filter(None, [*names, self.head_source])))
+        return tuple(dict.fromkeys(filter(None, [*names, self.head_source, *self.lenders])))
 
     @property
     def frozen_prefix(self) -> int:

@@ -16,7 +16,7 @@ def check_outside(out: Path, model: Path) -> None:
 
 def write_file(out: Path, content: bytes) -> None:
     """A server that reads `out` meanwhile gets the old file or the new one, whole."""
-    partial = out.with_name(f"{out.name}.partial")
+    partial = out.parent / f"{out.name}.partial"
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         try:

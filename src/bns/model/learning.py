@@ -111,6 +111,9 @@ def learn(
     workbench = Workbench(lesson, materials, repository.lookup, job.device)
     mode, space = _set_out(change, settings.mode, workbench, related, request)
 
+    if not pretrained:  # There a probe does as well, and every image is costly.
+        space, workbench.lesson = _borrow(space, lesson, repository)
+
     data_hash = intake.images.fingerprint()
     seed = derive_seed(request.seed, data_hash)
     policy = _policy(settings.policy, repository.lookup, job)
@@ -233,6 +236,25 @@ def _set_out(
     mode = default_mode(materials, lesson.held_out, thrift)
     space = make_space(materials, kinship, mode)
     return mode, space if ablation.heads else replace(space, heads=frozenset())
+
+
+def _borrow(space: Space, lesson: Lesson, repository: Repository) -> tuple[Space, Lesson]:
+    """Adds the exemplars of sources whose classes mean what this task's do."""
+    alike = [
+        name for name in space.sources if name in space.heads and space.sources[name].head_fits
+    ]
+    own = np.concatenate([lesson.train.hashes, lesson.held_out.hashes])
+    classes = list(set(lesson.train.labels))
+    lent = {
+        name: images.take(rows)
+        for name, images in repository.exemplars(alike).items()
+        if (rows := np.isin(images.labels, classes) & ~np.isin(images.hashes, own)).any()
+    }
+    if not lent:
+        return space, lesson
+    joined = Images.join(*lent.values())
+    mixed = joined.take(np.unique(joined.hashes, return_index=True)[1])
+    return replace(space, lenders=tuple(lent)), replace(lesson, lent=mixed)
 
 
 def _signature(encoder: Encoder, held_out: Images, job: Job) -> np.ndarray:

@@ -72,7 +72,8 @@ def _mark_removed(task: Task, removed: str) -> Task:
 
     def in_plan(plan: Plan) -> Plan:
         choices = tuple(replace(choice, sources=marked(choice.sources)) for choice in plan.choices)
-        return Plan(choices, plan.head_source and marked([plan.head_source])[0])
+        head_source = plan.head_source and marked([plan.head_source])[0]
+        return Plan(choices, head_source, marked(plan.lenders))
 
     versions = tuple(
         replace(version, plan=in_plan(version.plan), ancestors=marked(version.ancestors))

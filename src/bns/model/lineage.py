@@ -30,5 +30,5 @@ def provenance(task: Task) -> Plan:
     plan, *later = (version.plan for version in lineage(task))
     for revision in later:
         head = plan.head_source if revision.head_source == task.name else revision.head_source
-        plan = Plan(tuple(map(traced, plan.choices, revision.choices)), head)
+        plan = Plan(tuple(map(traced, plan.choices, revision.choices)), head, plan.lenders)
     return plan

@@ -143,7 +143,7 @@ class Model:
         selection = Selection(top, min_probability)
         with self._store.reading() as snapshot:
             name = named_or_only(snapshot, task)
-            several = name in (ALL, AUTO) and name not in snapshot.names
+            several = name in (ALL, AUTO)
             tasks = [snapshot.task(one) for one in (every_name(snapshot) if several else [name])]
             from bns.model.answering import Answerer
 

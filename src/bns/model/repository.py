@@ -7,11 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from bns.core.errors import DamagedFileError, ModelError
+from bns.core.images import Images
 from bns.core.plan import PRETRAINED, Plan, Source
 from bns.core.records import Task
 from bns.core.route import Architecture, Lookup
 from bns.model.intake import NO_HASHES, Say, Sides
-from bns.model.memory import Ledger, read_ledger, read_signature
+from bns.model.memory import Ledger, read_ledger, read_signature, recall
 from bns.model.names import normalise
 from bns.model.predicting import open_network
 from bns.search.protection import trunk_of
@@ -36,6 +37,7 @@ class Repository:
         self.lookup: Lookup = lru_cache(_CACHED_FILES)(snapshot.arrays)
         self._ledger = cache(lambda name: read_ledger(snapshot, self.tasks[name]))
         self._signature = cache(lambda name: read_signature(snapshot, self.tasks[name]))
+        self._recall = lambda name: recall(snapshot, self.tasks[name], self._ledger(name))
         self._open = cache(self._check_weights)
         for name, task in self._each(snapshot.names, snapshot.task).items():
             if task.version.memory and not task.private:
@@ -75,6 +77,9 @@ class Repository:
         return tuple(
             self._each([name for name in names if name in self.tasks], self._open).values()
         )
+
+    def exemplars(self, names: Iterable[str]) -> dict[str, Images]:
+        return self._each(names, lambda name: self._ledger(name).divide(self._recall(name))[0])
 
     def ancestors(self, plan: Plan) -> tuple[str, ...]:
         direct = [name for name in plan.sources if name != PRETRAINED]

@@ -25,6 +25,8 @@ class Lesson:
     """How much each training image of a class counts, where that is not one."""
     witnesses: Mapping[str, Images] = field(default_factory=dict)
     """Old tasks' held-out images."""
+    lent: Images | None = None
+    """Exemplars of tasks whose classes mean the same, for the plans that name lenders."""
 
     def folds(self) -> NDArray[np.int64]:
         """Each training image's fold. Every class is dealt out evenly, a group at a time."""

@@ -77,7 +77,9 @@ class DefaultMode:
         light = adapting(step.share > _LARGE_SHARE for step in steps)
         pairs = [(name, actions) for name in nearest for actions in (usual, reused, light, shared)]
         pairs += [(name, usual) for name in latest]
-        return [*(space.from_source(*pair) for pair in pairs), space.uniform(Choice(Action.NEW))]
+        plans = [space.from_source(*pair) for pair in pairs]
+        borrowing = [replace(plan, lenders=space.lenders) for plan in plans[:1]]
+        return [*borrowing, *plans, space.uniform(Choice(Action.NEW))]
 
     def complete(self, trial: Trial) -> Trial:
         return trial

@@ -31,6 +31,8 @@ class Space:
     sources: Mapping[str, Kinship]
     heads: frozenset[str] = frozenset()
     """The sources whose heads may be inherited."""
+    lenders: tuple[str, ...] = ()
+    """The sources whose exemplars may be trained on."""
     locked: int = 0
 
     def from_source(self, name: str, actions: Iterable[Action]) -> Plan:

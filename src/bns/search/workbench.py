@@ -34,6 +34,9 @@ _VIEWS = 8
 """How many augmented renderings of the training images a frozen prefix is run on."""
 _PROBE_PENALTY, _START_PENALTY = 0.1, 1.0
 """A head that only starts a training is fitted loosely, to leave the layers something to learn."""
+_LENT_PER_OWN = 3
+
+Inputs = Callable[[View], Tensor]
 
 
 class Workbench:
@@ -70,7 +73,7 @@ class Workbench:
             top = network.after(depth)
             whole = partial(self._inputs, network, trial, depth)
             taught = slice(None) if trial.fold is None else self.folds_N[: trial.rows] != trial.fold
-            inputs = lru_cache(1)(lambda view: whole(view)[taught])
+            inputs: Inputs = lru_cache(1)(lambda view: whole(view)[taught])
             targets_N = self.targets_N[: trial.rows][taught]
             all_frozen = plan.frozen_prefix == len(plan.choices)
             fits_head = all_frozen or is_pretrained(materials.architecture)
@@ -78,11 +81,16 @@ class Workbench:
                 # A random head would wreck good layers in the first steps of fine-tuning.
                 penalty = _PROBE_PENALTY if all_frozen else _START_PENALTY
                 self._fit_head(top, inputs(View("train")), targets_N, penalty)
+            own, own_targets_N = inputs, targets_N
+            if plan.lenders:
+                inputs, targets_N, trial = self._with_lent(own(View("train")), targets_N, trial)
             if trial.seconds is not None:
                 hurried = Hurried(**vars(trial.recipe), start=start, seconds=trial.seconds)
                 trial = replace(trial, recipe=hurried)
             if not all_frozen:
                 self._train(network, top, inputs, targets_N, protection, trial, on_progress)
+            if plan.lenders:  # The layers suit all the lenders; the head is for this task alone.
+                self._fit_head(top, own(View("train")), own_targets_N, _PROBE_PENALTY)
             judges, truth_N = self._judges(whole, trial)
             logits = self._forward(top, judges)
             mirrored = logits[:0]
@@ -106,7 +114,24 @@ class Workbench:
             fresh=fresh if trial.final else {},
         )
 
-    def _judges(self, inputs: Callable[[View], Tensor], trial: Trial) -> tuple[Tensor, Targets]:
+    def _with_lent(
+        self, pixels: Tensor, targets_N: Tensor, trial: Trial
+    ) -> tuple[Inputs, Tensor, Trial]:
+        """More images for fewer epochs, so that borrowing costs no time."""
+        assert self.lesson.lent is not None, "a plan names lenders only if they lend"
+        count, epochs = len(targets_N), trial.recipe.epochs
+        lent = self.lesson.lent.take(slice(count * min(_LENT_PER_OWN, epochs - 1)))
+        pixels, targets_N = (
+            torch.cat([own, torch.from_numpy(more).to(self.device)])
+            for own, more in (
+                (pixels, lent.pixels),
+                (targets_N, lent.targets(trial.materials.classes)),
+            )
+        )
+        recipe = replace(trial.recipe, epochs=max(1, round(epochs * count / len(targets_N))))
+        return lambda view: pixels, targets_N, replace(trial, recipe=recipe)
+
+    def _judges(self, inputs: Inputs, trial: Trial) -> tuple[Tensor, Targets]:
         if trial.fold is None:
             return inputs(View("held out")), self.lesson.held_out.targets(self.materials.classes)
         rows_N = self.folds_N[: trial.rows] == trial.fold
@@ -120,7 +145,7 @@ class Workbench:
         self,
         network: Network,
         top: Network,
-        inputs: Callable[[View], Tensor],
+        inputs: Inputs,
         targets_N: Tensor,
         protection: Protection,
         trial: Trial,
@@ -168,6 +193,8 @@ class Workbench:
     def _cached_depth(self, trial: Trial) -> int:
         """The frozen prefix, if its outputs fit the cache; otherwise it runs in every step."""
         depth = trial.plan.frozen_prefix
+        if trial.plan.lenders:
+            return 0
         if depth in (0, len(trial.plan.choices)):
             return depth
         size = 4 * stage_shapes(trial.materials.architecture)[depth - 1].outputs * trial.rows
