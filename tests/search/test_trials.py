@@ -84,6 +84,7 @@ def test_folds_halve_each_class_and_keep_groups_whole():
 def test_only_rare_classes_are_lifted():
     assert lifts("a" * 30 + "b" * 10) == {"a": 1, "b": 1}
     assert lifts("a" * 38 + "b" * 2) == {"a": 1, "b": 5}
+    assert lifts([*"a" * 500, *map(str, range(50))])["7"] == 1.2
 
 
 def test_an_outcome_survives_the_journal(bench):

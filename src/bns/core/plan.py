@@ -63,6 +63,10 @@ class Plan:
         return tuple(dict.fromkeys(filter(None, [*names, self.head_source, *self.lenders])))
 
     @property
+    def trains_layers(self) -> bool:
+        return self.frozen_prefix < len(self.choices)
+
+    @property
     def frozen_prefix(self) -> int:
         """How many layers, from the input on, training leaves alone."""
         trained = (index for index, choice in enumerate(self.choices) if not choice.frozen)

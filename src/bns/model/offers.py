@@ -15,7 +15,7 @@ from bns.core.route import Weights
 from bns.model.job import Job
 from bns.model.memory import read_ledger, read_signature, recall
 from bns.model.predicting import Predictor
-from bns.model.repository import Repository
+from bns.model.repository import Repository, trainers
 from bns.networks.stages import is_pretrained
 from bns.search.evidence import Floats
 from bns.search.lesson import Lesson
@@ -92,16 +92,13 @@ class Offers:
         return moves
 
     def _other_trunks(self, task: Task) -> dict[str, Task]:
-        """The last task to be learned on each, in that order."""
+        """One task for each, in the order learned."""
         tasks = self._repository.on(task.version.route.architecture, task.allowed_sources)
+        names = set(trainers(other for other in tasks.values() if _may_move(task, other)).values())
         # What its ancestors first offered, it has had already.
-        ancestors = set(task.version.ancestors)
-        owners = {
-            other.version.route.layers: name
-            for name, other in tasks.items()
-            if _may_move(task, other) and not (name in ancestors and other.current == 1)
+        names -= {
+            name for name in names.intersection(task.version.ancestors) if tasks[name].current == 1
         }
-        names = set(owners.values())
         return {name: other for name, other in tasks.items() if name in names}
 
     def _by_likeness(self, task: Task, names: Iterable[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """The knowledge repository: the stored tasks, seen as sources for one task."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from bns.core.errors import DamagedFileError, ModelError
 from bns.core.images import Images
 from bns.core.plan import PRETRAINED, Plan, Source
 from bns.core.records import Task
-from bns.core.route import Architecture, Lookup
+from bns.core.route import Architecture, Layer, Lookup
 from bns.model.intake import NO_HASHES, Say, Sides
 from bns.model.memory import Ledger, read_ledger, read_signature, recall
 from bns.model.names import normalise
@@ -103,15 +103,27 @@ class Repository:
 
 
 def with_something_to_offer(
-    tasks: Iterable[Task], classes: Sequence[str], known: Iterable[Source]
+    tasks: Collection[Task], classes: Sequence[str], known: Iterable[Source]
 ) -> list[str]:
-    """Those with a trunk that no earlier one has, or with head rows for these classes."""
-    found, trunks, wanted = [], {source.layers for source in known}, set(classes)
-    for source in map(as_source, tasks):
-        if source.layers not in trunks or (source.head and wanted & set(source.head.classes)):
-            found.append(source.name)
-            trunks.add(source.layers)
-    return found
+    """Those that stand for a trunk, or have head rows for these classes. The latest comes last."""
+    trainer_of, given, wanted = trainers(tasks), {source.layers for source in known}, set(classes)
+    sources = [as_source(task) for task in tasks]
+    found = [
+        source.name
+        for source in sources
+        if (trainer_of[source.layers] == source.name and source.layers not in given)
+        or (source.head and wanted.intersection(source.head.classes))
+    ]
+    return sorted(found, key=lambda name: name == trainer_of[sources[-1].layers])
+
+
+def trainers(tasks: Iterable[Task]) -> dict[tuple[Layer, ...], str]:
+    """For each trunk, the task that trained it, or else the last one on it.
+
+    The others' heads were fitted afterwards to few images, and are poor heads to start from.
+    """
+    by_claim = sorted(tasks, key=lambda task: task.version.plan.trains_layers)
+    return {as_source(task).layers: task.name for task in by_claim}
 
 
 def as_source(task: Task) -> Source:

@@ -13,6 +13,8 @@ FOLDS = 2
 """Two half-size trainings cost one, and between them every image is a judge."""
 _LEAST_SHARE = 0.5
 """Of an even share of the classes."""
+_TOTAL_LIFT = 10
+"""Divided among the rare classes: lifting a whole long tail costs too much accuracy."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,4 +45,5 @@ def lifts(labels: Iterable[str]) -> dict[str, float]:
     """Weights with which no class is so rare that ignoring it pays. Most are one."""
     counts = Counter(labels)
     least = _LEAST_SHARE * counts.total() / len(counts)
-    return {name: max(1.0, least / count) for name, count in sorted(counts.items())}
+    most = 1 + _TOTAL_LIFT / max(1, sum(count < least for count in counts.values()))
+    return {name: min(most, max(1.0, least / count)) for name, count in sorted(counts.items())}

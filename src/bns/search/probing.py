@@ -74,7 +74,7 @@ def _scout(adapted: Plan, space: Space, agent: Proposer, rounds: Rounds, effort:
     results = rounds.run("trying plans", plans, short, until=0.3, fold=0)
     agent.reinforce(episodes, [result.reward for result in results[1:]])
     # A plan that trains no layer has been judged already, and a short training flatters it.
-    return rounds.best(*(r for r in results if r.plan.frozen_prefix < len(r.plan.choices))).plan
+    return rounds.best(*(r for r in results if r.plan.trains_layers)).plan
 
 
 def _all(result: Result, folds: Sequence[Outcome]) -> Outcome:

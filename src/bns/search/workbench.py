@@ -75,22 +75,19 @@ class Workbench:
             taught = slice(None) if trial.fold is None else self.folds_N[: trial.rows] != trial.fold
             inputs: Inputs = lru_cache(1)(lambda view: whole(view)[taught])
             targets_N = self.targets_N[: trial.rows][taught]
-            all_frozen = plan.frozen_prefix == len(plan.choices)
+            all_frozen = not plan.trains_layers
             fits_head = all_frozen or is_pretrained(materials.architecture)
             if fits_head:
                 # A random head would wreck good layers in the first steps of fine-tuning.
                 penalty = _PROBE_PENALTY if all_frozen else _START_PENALTY
                 self._fit_head(top, inputs(View("train")), targets_N, penalty)
-            own, own_targets_N = inputs, targets_N
             if plan.lenders:
-                inputs, targets_N, trial = self._with_lent(own(View("train")), targets_N, trial)
+                inputs, targets_N, trial = self._with_lent(inputs(View("train")), targets_N, trial)
             if trial.seconds is not None:
                 hurried = Hurried(**vars(trial.recipe), start=start, seconds=trial.seconds)
                 trial = replace(trial, recipe=hurried)
             if not all_frozen:
                 self._train(network, top, inputs, targets_N, protection, trial, on_progress)
-            if plan.lenders:  # The layers suit all the lenders; the head is for this task alone.
-                self._fit_head(top, own(View("train")), own_targets_N, _PROBE_PENALTY)
             judges, truth_N = self._judges(whole, trial)
             logits = self._forward(top, judges)
             mirrored = logits[:0]
