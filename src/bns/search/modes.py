@@ -92,12 +92,14 @@ class DefaultMode:
         return -math.log(self._cost(outcome)) - self.charge * outcome.growth
 
     def displaces(self, challenger: Outcome, incumbent: Outcome) -> bool:
-        """It must lead by a standard error, or by half of one if it saves size that counts."""
+        """It must lead by a standard error. If it is smaller, by as little as half of one.
+
+        Where size is free, a smaller one needs two: what it leaves untrained, later tasks lack.
+        """
         noise = standard_error(self._costs(challenger) - self._costs(incumbent))
-        margin = float(np.clip(challenger.growth / incumbent.growth, 0.5, 1)) if self.charge else 1
-        return self.merit(challenger) - self.merit(incumbent) > margin * noise / self._cost(
-            incumbent
-        )
+        ratio = float(np.clip(challenger.growth / incumbent.growth, 0.5, 1))
+        margin = (ratio if self.charge else 1 / ratio) * noise / self._cost(incumbent)
+        return self.merit(challenger) - self.merit(incumbent) > margin
 
     def _costs(self, outcome: Outcome) -> Floats:
         weights_N = self.lifts_C[outcome.targets_N]
