@@ -1,21 +1,19 @@
 """`bench`: methods on one stream, over seeds. What is finished in the folder is not run again."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
-from statistics import mean
-from typing import Any
 
 from portalocker import AlreadyLocked, Lock
 
-from bns.baselines import Learner, Setup
+from bns.baselines import Learner
 from bns.bench import records
+from bns.bench.course import Course
 from bns.bench.methods import REFERENCE, Entrant, enter, find
 from bns.bench.records import CONDITIONS, Conditions
-from bns.bench.runs import follow
-from bns.bench.splits import Lessons, divide
 from bns.bench.streams import STREAMS, Stream, load_stream
 from bns.bench.summary import Report, summarise
 from bns.bench.tables import write_tables
@@ -23,10 +21,7 @@ from bns.core.arrays import digest_of
 from bns.core.errors import BnsError
 from bns.core.events import Listener, ignore
 from bns.model.request import Request
-from bns.search.effort import choose_effort
 from bns.training.hardware import choose_device
-
-_TUNING_TASKS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +49,7 @@ def bench(
     out: str | os.PathLike[str],
     *,
     device: str | None = None,
+    ray: str | None = None,
     listener: Listener = ignore,
 ) -> Report:
     """Reports the methods and seeds asked for. The tables in `out` cover all that it holds."""
@@ -62,43 +58,38 @@ def bench(
     grey = stream.architecture.channels == 1
     asked = find(experiment.methods, grey=grey)
     entrants = enter(find([REFERENCE], grey=grey) | asked, experiment.settings)
-    tuned: dict[str, dict[str, Any]] = {}
-    with _claimed(out):
+    course = Course(stream, experiment.effort, experiment.shuffle, chosen_device, out)
+    with _runner(course, ray, device, listener) as runner, _claimed(out):
         _agree(out / CONDITIONS, _conditions(experiment, stream))
-        for seed in range(experiment.seeds):
-            setup = Setup(
-                architecture=stream.architecture,
-                length=len(stream.tasks),
-                seed=seed,
-                effort=experiment.effort,
-                recipe=lambda n: choose_effort(stream.architecture, n, experiment.effort).recipe,
-                device=chosen_device,
-                folder=out / f"seed-{seed}",
-            )
-            splits = setup.folder / "splits.json"
-            lessons = divide(stream, setup, experiment.shuffle, splits, listener)
-            for entrant in entrants:
-                name = entrant.name
-                if seed == 0:
-                    tuned[name] = _tune(entrant, lessons, setup, out / "tuning", listener)
-                file = setup.folder / f"{name}.json"
-                follow(entrant, tuned[name], lessons, setup, file, listener)
-                write_tables(summarise(out), out)
+        for _ in runner(entrants, range(experiment.seeds)):
+            write_tables(summarise(out), out)
     return summarise(out, list(asked), experiment.seeds)
 
 
-def _tune(
-    entrant: Entrant, lessons: Lessons, setup: Setup, folder: Path, listener: Listener
-) -> dict[str, Any]:
-    """The settings with the best held-out accuracy after the first tasks."""
-    if len(entrant.grid) == 1:
-        return entrant.grid[0]
-    first = [(task, task.held_out) for task, _ in lessons[:_TUNING_TASKS]]
-    runs = [
-        follow(entrant, settings, first, setup, folder / f"{entrant.name}-{number}.json", listener)
-        for number, settings in enumerate(entrant.grid, 1)
-    ]
-    return entrant.grid[max(range(len(runs)), key=lambda index: mean(runs[index].accuracy[-1]))]
+@contextmanager
+def _runner(
+    course: Course, ray: str | None, device: str | None, listener: Listener
+) -> Iterator[Callable[[Sequence[Entrant], range], Iterator[None]]]:
+    """What makes the missing runs. It yields whenever the folder may hold one more."""
+    if ray is None:
+        yield partial(_in_turn, course, listener)
+        return
+    from bns.bench.spread import spread
+    from bns.cluster.pool import open_pool
+
+    with open_pool(ray, listener, gpus=device != "cpu") as pool:
+        yield partial(spread, pool, course, listener)
+
+
+def _in_turn(
+    course: Course, listener: Listener, entrants: Sequence[Entrant], seeds: range
+) -> Iterator[None]:
+    for seed in seeds:
+        for entrant in entrants:
+            for entry in course.tuning(entrant):
+                course.follow(entry, listener)
+            course.follow(course.tuned(entrant, seed), listener)
+            yield
 
 
 def _conditions(experiment: Experiment, stream: Stream) -> Conditions:

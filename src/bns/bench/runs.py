@@ -32,7 +32,7 @@ def follow(
 ) -> Run:
     """The run in `file`, which is made or finished first if need be."""
     work = file.with_suffix(".work")
-    run = records.read(file, Run)
+    run = finished(file, settings)
     if run is None:
         work.mkdir(parents=True, exist_ok=True)
         learner = entrant.learner(replace(setup, folder=work, length=len(lessons)), settings)
@@ -54,7 +54,12 @@ def follow(
         run.stored_images = learner.stored_images()
         records.write(file, run)
     shutil.rmtree(work, ignore_errors=True)
-    _require_settings(run, settings, file)
+    return run
+
+
+def finished(file: Path, settings: dict[str, Any]) -> Run | None:
+    if run := records.read(file, Run):
+        _require_settings(run, settings, file)
     return run
 
 

@@ -47,6 +47,7 @@ def bench(
         Path | None, Option(help="With paper: write the results page here from --out.")
     ] = None,
     device: o.Device = None,
+    ray: o.Ray = None,
     as_json: o.Json = False,
 ) -> None:
     """Run methods over a stream of tasks, and compare them."""
@@ -55,6 +56,8 @@ def bench(
             raise BnsError(
                 "paper chooses its methods, seeds and settings. Leave those options out."
             )
+        if ray is not None:
+            raise BnsError("paper does not take --ray. Run its streams one by one with it.")
         return _campaign(data, out, page, device, as_json)
     if page:
         raise BnsError(f"--page goes with the stream paper. This one's tables will be in {out}.")
@@ -71,7 +74,7 @@ def bench(
         settings={name: value for name, _, value in (pin.partition("=") for pin in pins or ())},
     )
     with watching() as listener:
-        report = bench(experiment, out, device=device, listener=listener)
+        report = bench(experiment, out, device=device, ray=ray, listener=listener)
     (show_json if as_json else _show)(report)
 
 

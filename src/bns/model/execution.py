@@ -6,10 +6,19 @@ from contextlib import contextmanager
 from bns.model.job import Job
 from bns.search.executor import Executor, Journal
 from bns.search.workbench import Workbench
+from bns.training.hardware import choose_device
 
 
 @contextmanager
 def open_executor(
     workbench: Workbench, journal: Journal, ray: str | None, job: Job
 ) -> Iterator[Executor]:
-    yield Executor(workbench, journal)
+    if ray is None:
+        yield Executor(workbench, journal)
+        return
+    from bns.cluster.pool import open_pool
+    from bns.cluster.trials import RayExecutor
+
+    declined_gpu = job.device.type == "cpu" and choose_device().type != "cpu"
+    with open_pool(ray, job.listener, gpus=not declined_gpu) as pool:
+        yield RayExecutor(workbench, journal, pool)
