@@ -49,13 +49,15 @@ class Years(RuleBasedStateMachine):
     @initialize()
     def begin(self):
         self.learn("abc", False)
-        self.learn("ab", False)
+        self.learn("ab", False, sources=[])  # A second trunk, for `refresh` to try.
 
     @precondition(lambda self: len(self.current) < 4)
     @rule(classes=st.sampled_from(["ab", "abc", "ad"]), private=st.booleans())
-    def learn(self, classes, private):
+    def learn(self, classes, private, sources=None):
         name = next(name for name in "wxyz" if name not in self.current)
-        self.model.learn(self.data(classes), name, private=private, **QUICK | {"effort": 0.02})
+        self.model.learn(
+            self.data(classes), name, private=private, sources=sources, **QUICK | {"effort": 0.02}
+        )
         self.changed(name, "learn")
 
     @rule(task=PICK, classes=st.sampled_from(["a", "ab", "ad"]))

@@ -60,7 +60,9 @@ _TOLERANCE = 2.0
 _NOT_RUN = "not run"
 
 
-def run_campaign(datasets: Path, out: Path, *, device: str | None, listener: Listener) -> None:
+def run_campaign(
+    datasets: Path, out: Path, *, device: str | None, ray: str | None, listener: Listener
+) -> None:
     """Each stream has a subfolder of `out`."""
     datasets, planned = existing(datasets), []
     for names, experiment in CAMPAIGN:
@@ -68,7 +70,7 @@ def run_campaign(datasets: Path, out: Path, *, device: str | None, listener: Lis
             raise DataError(f"{datasets} has no {' or '.join(names)}. Put that dataset there.")
         planned.append(replace(experiment, data=data))
     for experiment in planned:
-        bench(experiment, out / experiment.stream, device=device, listener=listener)
+        bench(experiment, out / experiment.stream, device=device, ray=ray, listener=listener)
 
 
 def gather_reports(out: Path) -> dict[str, Report]:

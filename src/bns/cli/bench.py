@@ -56,9 +56,7 @@ def bench(
             raise BnsError(
                 "paper chooses its methods, seeds and settings. Leave those options out."
             )
-        if ray is not None:
-            raise BnsError("paper does not take --ray. Run its streams one by one with it.")
-        return _campaign(data, out, page, device, as_json)
+        return _campaign(data, out, page, device, ray, as_json)
     if page:
         raise BnsError(f"--page goes with the stream paper. This one's tables will be in {out}.")
     from bns.bench import Experiment, bench
@@ -79,7 +77,12 @@ def bench(
 
 
 def _campaign(
-    data: Path | None, out: Path, page: Path | None, device: str | None, as_json: bool
+    data: Path | None,
+    out: Path,
+    page: Path | None,
+    device: str | None,
+    ray: str | None,
+    as_json: bool,
 ) -> None:
     """With `data` it runs what is missing; without, it only reads `out`."""
     if not (data or page):
@@ -88,7 +91,7 @@ def _campaign(
 
     if data:
         with watching() as listener:
-            campaign.run_campaign(data, out, device=device, listener=listener)
+            campaign.run_campaign(data, out, device=device, ray=ray, listener=listener)
     reports = campaign.gather_reports(out)
     if page:
         try:

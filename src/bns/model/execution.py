@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from bns.model.job import Job
 from bns.search.executor import Executor, Journal
 from bns.search.workbench import Workbench
-from bns.training.hardware import choose_device
 
 
 @contextmanager
@@ -19,6 +18,5 @@ def open_executor(
     from bns.cluster.pool import open_pool
     from bns.cluster.trials import RayExecutor
 
-    declined_gpu = job.device.type == "cpu" and choose_device().type != "cpu"
-    with open_pool(ray, job.listener, gpus=not declined_gpu) as pool:
+    with open_pool(ray, job.listener, gpus=not job.asked_for_cpu) as pool:
         yield RayExecutor(workbench, journal, pool)

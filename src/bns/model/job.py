@@ -10,6 +10,7 @@ class Job:
     def __init__(self, listener: Listener, device: str | None) -> None:
         self.listener = listener
         self.device = choose_device(device)
+        self.asked_for_cpu = device == "cpu"
         self.notes: list[str] = []
         self._start = time.perf_counter()
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,8 @@ def learn(
     change: Change, dataset: Dataset, request: Request, encoder_folder: Path | None, job: Job
 ) -> Learned:
     name = _free_name(change, request.task, dataset)
+    if request.ray is not None:
+        import_module("bns.cluster")  # Says that Ray is missing before any image is read.
     settings = replace(change.settings, mode=_mode(change, request))
     repository = Repository(change, job.say)
     allowed = repository.allow(request.sources, change)
