@@ -32,7 +32,7 @@ from bns.training.probe import fit_head
 
 _VIEWS = 8
 """How many augmented renderings of the training images a frozen prefix is run on."""
-_PROBE_PENALTY, _START_PENALTY = 0.1, 1.0
+_HEAD_PENALTY, _PROBE_PENALTY, _START_PENALTY = 0.1, 0.02, 1.0
 """A head that only starts a training is fitted loosely, to leave the layers something to learn."""
 _LENT_PER_OWN = 3
 
@@ -76,10 +76,12 @@ class Workbench:
             inputs: Inputs = lru_cache(1)(lambda view: whole(view)[taught])
             targets_N = self.targets_N[: trial.rows][taught]
             all_frozen = not plan.trains_layers
-            fits_head = all_frozen or is_pretrained(materials.architecture)
+            pretrained = is_pretrained(materials.architecture)
+            fits_head = all_frozen or pretrained
             if fits_head:
                 # A random head would wreck good layers in the first steps of fine-tuning.
-                penalty = _PROBE_PENALTY if all_frozen else _START_PENALTY
+                alone = _PROBE_PENALTY if pretrained else _HEAD_PENALTY
+                penalty = alone if all_frozen else _START_PENALTY
                 self._fit_head(top, inputs(View("train")), targets_N, penalty)
             if plan.lenders:
                 inputs, targets_N, trial = self._with_lent(inputs(View("train")), targets_N, trial)
