@@ -1,6 +1,7 @@
 """From made-up accuracy matrices to tables and the results page."""
 
 import csv
+from pathlib import Path
 
 import pytest
 
@@ -97,3 +98,9 @@ def test_every_experiment_of_the_campaign_names_real_methods_and_settings():
     for _, experiment in campaign.CAMPAIGN:
         entrants = enter(find(experiment.methods, grey=True), experiment.settings)
         assert [entrant.name for entrant in entrants] == list(experiment.methods)
+
+
+def test_the_results_page_is_that_of_the_committed_runs():
+    root = Path(__file__).parents[2]
+    page = campaign.page(campaign.gather_reports(root / "results"))
+    assert (root / "docs/results.md").read_text(encoding="utf-8") == page

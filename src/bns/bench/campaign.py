@@ -105,7 +105,8 @@ def page(reports: Mapping[str, Report]) -> str:
             f'"Short" marks a baseline more than {_TOLERANCE:.0f} points below its published ACC, '
             "or a form of BNS more than one published deviation below.\n",
             "A figure with a deviation is a mean over seeds, and one without is from one seed. "
-            "Each stream's tables give the seeds and the epochs.\n",
+            "Each stream's tables give the seeds and the epochs, which are fewer than the paper's. "
+            "Compare CPU seconds, since runs may have shared a machine.\n",
             "## Overview\n",
             overview.markdown(),
             claims.markdown(),
