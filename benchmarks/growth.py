@@ -6,7 +6,6 @@ Each verb is timed in a fresh process, after the imports and one call that warms
 """
 
 import argparse
-import resource
 import shutil
 import statistics
 import tempfile
@@ -16,8 +15,10 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import bns
+from bns.bench.meters import peak_memory
 
 SIDE, EACH, REPEATS = 16, 20, 3
 OPTIONS = {"network": "convnet", "image_size": SIDE, "effort": 0.05}
@@ -36,7 +37,8 @@ def measure(folder: Path, verb: str) -> tuple[float, float]:
     model = bns.Model(folder)
     calls = {
         "learn": lambda n: model.learn(task(10_000 + n), f"new {n}", **OPTIONS),
-        "refresh": lambda n: model.refresh(str(n), dry_run=True),
+        # Only the tasks that `learn` added may have sources.
+        "refresh": lambda n: model.refresh(f"new {n}", dry_run=True),
         "predict": lambda n: model.predict(task(n)[0], str(n)),
     }
     seconds = []
@@ -44,7 +46,8 @@ def measure(folder: Path, verb: str) -> tuple[float, float]:
         start = time.process_time()
         calls[verb](number)
         seconds.append(time.process_time() - start)
-    return statistics.median(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    # Not ru_maxrss, which a new process inherits from its parent.
+    return statistics.median(seconds[1:]), peak_memory(torch.device("cpu")) / 1e6
 
 
 def main() -> None:
@@ -59,7 +62,7 @@ def main() -> None:
             model.learn(task(number), str(number), sources=[], advise=False, **OPTIONS)
             if number + 1 == few:
                 shutil.copytree(folders[1], folders[0])
-        for verb in ("predict", "refresh", "learn"):
+        for verb in ("predict", "learn", "refresh"):
             with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
                 (t0, m0), (t1, m1) = pool.map(measure, folders, [verb] * 2)
             print(
