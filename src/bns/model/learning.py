@@ -243,9 +243,7 @@ def _set_out(
 
 def _borrow(space: Space, lesson: Lesson, repository: Repository) -> tuple[Space, Lesson]:
     """Adds the exemplars of sources whose classes mean what this task's do."""
-    alike = [
-        name for name in space.sources if name in space.heads and space.sources[name].head_fits
-    ]
+    alike = filter(space.is_alike, space.sources)
     own = np.concatenate([lesson.train.hashes, lesson.held_out.hashes])
     classes = list(set(lesson.train.labels))
     lent = {

@@ -35,12 +35,14 @@ class Space:
     """The sources whose exemplars may be trained on."""
     locked: int = 0
 
+    def is_alike(self, name: str) -> bool:
+        """Whether the source's classes mean what this task's do, so that its head may serve."""
+        return name in self.heads and self.sources[name].head_fits
+
     def from_source(self, name: str, actions: Iterable[Action]) -> Plan:
         """With the source's head too, where that fits."""
         choices = tuple(Choice(action, (name,)) for action in actions)
-        return self.plan(
-            choices, name if name in self.heads and self.sources[name].head_fits else None
-        )
+        return self.plan(choices, name if self.is_alike(name) else None)
 
     def plan(self, choices: tuple[Choice, ...], head_source: str | None = None) -> Plan:
         locked = (Choice(Action.SHARE, (PRETRAINED,)),) * self.locked

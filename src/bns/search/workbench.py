@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import torch
@@ -49,10 +49,13 @@ class Workbench:
             "held out": torch.from_numpy(lesson.held_out.pixels).to(device),
         }
         self.targets_N = torch.from_numpy(lesson.train.targets(materials.classes)).to(device)
-        self.folds_N = torch.from_numpy(lesson.folds()).to(device)
         weights = [lesson.class_weights.get(name, 1.0) for name in materials.classes]
         self._weights_C = torch.tensor(weights, dtype=torch.float32, device=device)
         self._prefixes = PrefixCache(locked_depth(materials.architecture))
+
+    @cached_property
+    def folds_N(self) -> Tensor:
+        return torch.from_numpy(self.lesson.folds()).to(self.device)
 
     def features(self, layers: Sequence[Layer], rows: int) -> Tensor:
         """A stored trunk's outputs on the first training images."""
