@@ -6,6 +6,7 @@ Its authors use this form on grey images.
 import math
 from copy import deepcopy
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +14,14 @@ from torch.func import functional_call
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
 from bns.baselines.hypernetwork import Hypernetwork, OutputAnchor
-from bns.baselines.learner import Task, Tensors
+from bns.baselines.learner import Settings, Task, Tensors
 from bns.baselines.lwf import distillation
 from bns.baselines.trunk import SharedTrunk
 from bns.training.recipe import Recipe
 
 _LATENT, _CODE, _TEMPERATURE = 100, 96, 2.0
-_GENERATOR_EPOCHS = 2
-"""Times the classifier's. On split MNIST that is near the authors' 2,000 steps."""
+_GENERATOR_SPAN = 2
+"""Its epochs over the classifier's. At full effort on MNIST, that is near the authors' 2,000 steps."""
 
 
 class HnetReplay(SharedTrunk):
@@ -29,6 +30,7 @@ class HnetReplay(SharedTrunk):
         {"beta": beta, "pace": pace}
         for beta, pace in ((0.01, 1.0), (0.01, 0.3), (0.001, 1.0), (0.01, 0.1))
     )
+    optional: ClassVar[Settings] = {**SharedTrunk.optional, "generator_span": _GENERATOR_SPAN}
 
     def start(self) -> None:
         architecture = self.setup.architecture
@@ -83,7 +85,7 @@ class HnetReplay(SharedTrunk):
     def _train_generator(self, task: Task) -> None:
         classifier = self.recipe(task)
         recipe = Recipe(
-            epochs=_GENERATOR_EPOCHS * classifier.epochs,
+            epochs=self.settings.get("generator_span", _GENERATOR_SPAN) * classifier.epochs,
             batch=classifier.batch,
             rate=0.002,
             optimiser="adam",
