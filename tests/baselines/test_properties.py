@@ -208,6 +208,14 @@ def test_a_hypernetwork_keeps_what_it_wrote_for_old_tasks(kind, make, tasks):
     assert change(0.1) < change(0.0) / 3
 
 
+def test_the_generators_span_lengthens_its_training_alone(make, tasks, monkeypatch):
+    epochs = []
+    monkeypatch.setattr("bns.baselines.method.fit", lambda *a, **_: epochs.append(a[2].epochs))
+    make(HnetReplay, tasks[:1])
+    make(HnetReplay, tasks[:1], generator_span=5)
+    assert epochs == [8, 16, 8, 40]
+
+
 def test_wsn_picks_its_share_of_weights_and_trains_only_unused_ones(make, tasks):
     learner = make(Wsn, tasks[:1], capacity=0.25)
     used = learner.kept["masks 0"]["1.1"]

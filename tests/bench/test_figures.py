@@ -10,7 +10,7 @@ from bns.bench.methods import enter, find
 from bns.bench.metrics import interval, metrics
 from bns.bench.published import published
 from bns.bench.records import CONDITIONS, Conditions, Run
-from bns.bench.tables import write_tables
+from bns.bench.tables import tables, write_tables
 from bns.core.route import Architecture
 
 
@@ -26,7 +26,7 @@ def write_runs(out, finals, stream="femnist", network="mlp", stores="a network")
             run = Run(
                 method=method,
                 seed=seed,
-                settings={},
+                settings={"pace": 0.3} if method == "hat" else {},
                 stores=stores,
                 uses_imagenet=False,
                 hardware="abacus",
@@ -64,6 +64,11 @@ def test_a_result_is_a_mean_over_seeds_beside_the_papers_figure(tmp_path):
     assert (ours.seconds, ours.epochs, ours.actions) == (3, (3, 4), {"reuse": 100, "mask": 50})
     assert (ours.published.acc, published("femnist", "bns-paper-none").acc) == (60.38, 57.75)
     assert write_runs(tmp_path, {}, network="convnet").results[1].published is None
+
+
+def test_the_tables_give_the_settings_of_the_methods_that_have_any(tmp_path):
+    made = tables(write_runs(tmp_path, {"independent": [40], "hat": [50]}))
+    assert [t.rows for t in made if "settings" in t.header] == [[("hat", "pace 0.3")]]
 
 
 def test_a_users_text_stays_text_in_every_format(tmp_path):

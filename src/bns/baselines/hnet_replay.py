@@ -21,7 +21,7 @@ from bns.training.recipe import Recipe
 
 _LATENT, _CODE, _TEMPERATURE = 100, 96, 2.0
 _GENERATOR_SPAN = 2
-"""Its epochs over the classifier's. At full effort on MNIST, that is near the authors' 2,000 steps."""
+"""Its epochs over the classifier's: at full effort on MNIST, near the authors' 2,000 steps."""
 
 
 class HnetReplay(SharedTrunk):

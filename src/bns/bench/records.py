@@ -8,6 +8,7 @@ import msgspec
 
 from bns.core.errors import BnsError
 from bns.core.route import Architecture
+from bns.model.exporting import write_file
 
 T = TypeVar("T")
 CONDITIONS = "conditions.json"
@@ -68,12 +69,4 @@ def read(path: Path, kind: type[T]) -> T | None:
 
 
 def write(path: Path, record: object) -> None:
-    write_bytes(path, msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    """An interruption leaves the old file or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    write_file(path, msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")

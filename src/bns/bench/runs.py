@@ -17,6 +17,7 @@ from bns.bench.records import Run
 from bns.bench.splits import Lessons
 from bns.core.errors import BnsError
 from bns.core.events import Listener, Progress
+from bns.model.exporting import write_file
 
 _RUN = "(run)"
 """The checkpoint's entry for the figures so far. One file holds both, so they always agree."""
@@ -96,7 +97,7 @@ def _save(learner: Learner, run: Run) -> None:
         for name, tensor in learner.state().items()
     }
     tensors[_RUN] = torch.frombuffer(bytearray(msgspec.json.encode(run)), dtype=torch.uint8)
-    records.write_bytes(_checkpoint(learner), safetensors.torch.save(tensors))
+    write_file(_checkpoint(learner), safetensors.torch.save(tensors))
 
 
 def _resume(learner: Learner, lessons: Lessons) -> Run | None:

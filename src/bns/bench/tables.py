@@ -12,6 +12,7 @@ from bns.bench.published import Published
 from bns.bench.summary import Report, Result
 from bns.core.plan import Action
 from bns.core.text import cell, plain
+from bns.model.exporting import write_file
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -83,6 +84,15 @@ def tables(report: Report) -> list[Table]:
             [_cost_row(result) for result in results],
         ),
         Table(
+            "Settings, tuned or given",
+            ("method", "settings"),
+            [
+                (one.method, ", ".join(f"{name} {value}" for name, value in one.settings.items()))
+                for one in results
+                if one.settings
+            ],
+        ),
+        Table(
             "Differences in ACC, paired by seed",
             ("method", "rival", "seeds", "difference", "95% interval", "verdict"),
             [
@@ -117,7 +127,7 @@ def write_tables(report: Report, out: Path) -> None:
     records.write(out / "results.json", report)
     latex = "\n".join(table.latex() for table in tables(report))
     for suffix, text in ("csv", _csv(report)), ("md", markdown(report)), ("tex", latex):
-        records.write_bytes(out / f"results.{suffix}", text.encode())
+        write_file(out / f"results.{suffix}", text.encode())
 
 
 def as_markdown(text: str) -> str:

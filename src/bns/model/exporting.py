@@ -15,7 +15,7 @@ def check_outside(out: Path, model: Path) -> None:
 
 
 def write_file(out: Path, content: bytes) -> None:
-    """A server that reads `out` meanwhile gets the old file or the new one, whole."""
+    """Whoever reads `out` meanwhile, or after an interruption, gets a whole file."""
     partial = out.parent / f"{out.name}.partial"
     try:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -90,6 +90,11 @@ def recall(snapshot: Snapshot, task: Task, ledger: Ledger) -> Images:
         return Images(select(pixels, rows), ledger.labels[known], distinct, ledger.groups_of(known))
 
 
+def recall_held_out(snapshot: Snapshot, task: Task) -> Images:
+    ledger = read_ledger(snapshot, task)
+    return ledger.divide(recall(snapshot, task, ledger))[1]
+
+
 def remember(
     change: Change,
     ledger: Ledger,

@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 
 from bns.core.errors import ModelError
-from bns.core.images import Hashes, Images
+from bns.core.images import Hashes
 from bns.core.records import Task
 from bns.core.route import Weights
 from bns.model.job import Job
@@ -48,7 +48,10 @@ class Offers:
         nearest = self._by_likeness(task, others)[:1]
         names = dict.fromkeys([*latest_alike, *list(others)[-1:], *nearest])
         moves = {name: move for name in names if (move := self._move(task.name, name))}
-        offers = [self._judge(task, name, moves[name], name in latest_alike) for name in moves]
+        offers = [
+            self._judge(task, name, move, len(others), pools=name in latest_alike)
+            for name, move in moves.items()
+        ]
         return max(offers, key=lambda o: (o.justified, o.move.gains().mean()), default=None)
 
     def gainers(self, source: Task) -> tuple[str, ...]:
@@ -61,17 +64,13 @@ class Offers:
         found = []
         for name in self._by_likeness(source, tasks)[:_COMPANIONS]:
             with suppress(ModelError):
-                move = self._move(name, source.name)
-                if move and self._judge(tasks[name], source.name, move, pools=True).justified:
+                task, move = tasks[name], self._move(name, source.name)
+                tries = max(1, len(self._other_trunks(task)))
+                if move and self._judge(task, source.name, move, tries, pools=True).justified:
                     found.append(name)
         return tuple(name for name in tasks if name in found)
 
-    def held_out(self, task: Task) -> Images:
-        ledger = read_ledger(self._snapshot, task)
-        return ledger.divide(recall(self._snapshot, task, ledger))[1]
-
-    def _judge(self, task: Task, source: str, move: Move, pools: bool) -> Offer:
-        tries = max(1, len(self._other_trunks(task)))
+    def _judge(self, task: Task, source: str, move: Move, tries: int, *, pools: bool) -> Offer:
         justified = is_justified(move, [], tries)
         if pools and move.alike and not justified and move.more_right >= 0:
             justified = is_justified(move, self._companions_moves(task, source), tries)

@@ -7,7 +7,7 @@ from bns.core.images import Images
 from bns.core.records import Origin, Task
 from bns.core.route import Architecture
 from bns.model.job import Job
-from bns.model.memory import read_ledger, recall
+from bns.model.memory import recall_held_out
 from bns.model.versions import score, stamp
 from bns.search.protection import transplant
 from bns.store import Snapshot
@@ -15,12 +15,11 @@ from bns.store import Snapshot
 
 def served_tasks(snapshot: Snapshot, architecture: Architecture) -> dict[str, Images]:
     """The replay buffer of each task that the next trunk will serve."""
-    served = {}
-    for task in map(snapshot.task, snapshot.names):
-        if task.origin and task.origin.route.architecture == architecture:
-            ledger = read_ledger(snapshot, task)
-            served[task.name] = ledger.divide(recall(snapshot, task, ledger))[1]
-    return served
+    return {
+        task.name: recall_held_out(snapshot, task)
+        for task in map(snapshot.task, snapshot.names)
+        if task.origin and task.origin.route.architecture == architecture
+    }
 
 
 def origins(snapshot: Snapshot, names: Iterable[str]) -> list[tuple[str, Origin]]:

@@ -6,6 +6,7 @@ from bns.core.errors import ModelError
 from bns.core.records import Task
 from bns.model.job import Job
 from bns.model.lifecycle import require_own_routes
+from bns.model.memory import recall_held_out
 from bns.model.offers import Offer, Offers
 from bns.model.repository import Repository
 from bns.model.results import Refreshed
@@ -19,7 +20,7 @@ def refresh(change: Change, name: str | None, dry_run: bool, job: Job) -> list[R
     offers = Offers(change, repository, job)
 
     def moved_version(task: Task, offer: Offer) -> Task:
-        result, held_out = offer.move.result, offers.held_out(task)
+        result, held_out = offer.move.result, recall_held_out(change, task)
         route = store_route(change, result)
         version = replace(
             task.version,

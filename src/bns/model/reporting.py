@@ -13,7 +13,7 @@ from bns.core.records import Task
 from bns.core.route import Digest, Weights
 from bns.model.inspecting import readable_tasks, summarise
 from bns.model.lineage import lineage, provenance
-from bns.model.memory import read_ledger, read_signature, recall
+from bns.model.memory import read_signature, recall_held_out
 from bns.outputs.report.diagram import draw
 from bns.outputs.report.values import (
     Answers,
@@ -125,8 +125,7 @@ def _answers(snapshot: Snapshot, task: Task, images: bool, device: str | None) -
     from bns.model.predicting import Predictor
     from bns.training.hardware import choose_device
 
-    route, ledger = task.version.route, read_ledger(snapshot, task)
-    _, held_out = ledger.divide(recall(snapshot, task, ledger))
+    route, held_out = task.version.route, recall_held_out(snapshot, task)
     predictor = Predictor(route, snapshot.arrays, choose_device(device))
     probabilities_NC = predictor.probabilities(held_out.pixels)
     answers_N = np.array(route.head.classes, dtype=object)[probabilities_NC.argmax(1)]
