@@ -4,6 +4,7 @@ import torch
 from benches import ARCHITECTURES, Bench
 
 from bns.core.plan import Action
+from bns.networks.adapter import attach_adapter
 from bns.networks.build import build_network, load_network
 
 ACTIONS = [(action, masked) for action in Action for masked in (False, True)]
@@ -32,6 +33,21 @@ def test_taken_layers_start_as_their_source(bench, action, source):
     network = build(bench, bench.uniform(action, source, head=source))
     original = load_network(bench.routes[source], bench.weights.__getitem__)
     torch.testing.assert_close(network(some_images(bench)), original(some_images(bench)))
+
+
+def test_sgd_moves_a_dense_adapter_about_a_quarter_as_fast_as_its_layer():
+    torch.manual_seed(0)
+    x = torch.randn(64, 512)
+
+    def change(adapted):
+        layer = torch.nn.Linear(512, 8)
+        trained = attach_adapter(layer, for_sgd=True) if adapted else layer
+        before = layer(x).detach()
+        layer(x).sum().backward()
+        torch.optim.SGD(trained.parameters(), 0.1).step()
+        return (before - layer(x).detach()).mean()
+
+    assert 0.15 < np.mean([change(True) / change(False) for _ in range(10)]) < 0.35
 
 
 def test_fuse_starts_from_the_mean(bench):

@@ -29,10 +29,13 @@ _FEMNIST = Experiment(
     effort=0.5,  # 21 epochs
     settings={"gem.batch": 128},
 )
+_MNIST = Experiment(stream="mnist-2", methods=_EVERY, seeds=3, effort=0.3)
+_WHOLE_GENERATOR = {"hnet.generator_span": 8, "hnet.beta": 0.01, "hnet.pace": 1.0}
+"""Its authors' 2,000 steps in spite of the few epochs, and what tuning chose at the usual span."""
 CAMPAIGN = (
     (("femnist",), _FEMNIST),
-    (("mnist",), Experiment(stream="mnist-5", methods=_EVERY, seeds=3, effort=0.3)),
-    (("mnist",), Experiment(stream="mnist-2", methods=_EVERY, seeds=3, effort=0.3)),
+    (("mnist",), replace(_MNIST, stream="mnist-5", settings=_WHOLE_GENERATOR)),
+    (("mnist",), _MNIST),
     (
         ("cifar100-first20", "cifar100"),
         Experiment(
@@ -42,7 +45,7 @@ CAMPAIGN = (
             settings={"gem.epochs": 5, "gem.batch": 64},
         ),
     ),
-    (("",), Experiment(stream="mixed", methods=_MIXED, seeds=3)),
+    (("",), Experiment(stream="mixed", methods=_MIXED, seeds=3, effort=0.3)),
     (
         ("femnist",),
         replace(

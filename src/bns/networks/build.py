@@ -13,7 +13,7 @@ from bns.networks.adapter import attach_adapter
 from bns.networks.blocks import Standardise
 from bns.networks.gate import Gate
 from bns.networks.network import Network, Position, is_trained
-from bns.networks.stages import empty_stages, make_stages, stage_shapes
+from bns.networks.stages import empty_stages, is_pretrained, make_stages, stage_shapes
 from bns.networks.state import arrays_of, assign
 
 
@@ -33,7 +33,7 @@ def build_network(plan: Plan, materials: Materials, lookup: Lookup) -> Network:
             position = Position(assign(body, fused), None, None)
         else:
             position = _load_position(body, layers[0], lookup)
-        _extend(position, choice, shapes[depth].width)
+        _extend(position, choice, shapes[depth].width, is_pretrained(architecture))
         positions.append(position)
     inherited = materials.source(plan.head_source).head if plan.head_source else None
     return Network(positions, _start_head(shapes[-1].outputs, materials.classes, inherited, lookup))
@@ -95,11 +95,11 @@ def _load_position(body: nn.Module, layer: Layer, lookup: Lookup) -> Position:
     return Position(body, adapter, gate)
 
 
-def _extend(position: Position, choice: Choice, width: int) -> None:
+def _extend(position: Position, choice: Choice, width: int, pretrained: bool) -> None:
     position.requires_grad_(choice.action.trains_body)
     if choice.action.adds_adapter:
         if position.adapter is None:
-            position.adapter = attach_adapter(position.body)
+            position.adapter = attach_adapter(position.body, for_sgd=not pretrained)
         position.adapter.requires_grad_(True)
     if choice.masked:
         if position.gate is None:
