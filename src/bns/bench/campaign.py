@@ -52,7 +52,8 @@ CAMPAIGN = (
             _FEMNIST,
             methods=("bns-literal",),
             seeds=1,
-            settings={"bns-literal.epochs": 20, "bns-literal.rate": 0.01},
+            # A fifth of the paper's epochs, so five times its rate: at 0.01 it barely learns.
+            settings={"bns-literal.epochs": 20, "bns-literal.rate": 0.05},
         ),
     ),
 )
