@@ -64,9 +64,10 @@ class Offers:
         found = []
         for name in self._by_likeness(source, tasks)[:_COMPANIONS]:
             with suppress(ModelError):
-                task, move = tasks[name], self._move(name, source.name)
-                tries = max(1, len(self._other_trunks(task)))
-                if move and self._judge(task, source.name, move, tries, pools=True).justified:
+                if not (move := self._move(name, source.name)):
+                    continue
+                tries = max(1, len(self._other_trunks(tasks[name])))
+                if self._judge(tasks[name], source.name, move, tries, pools=True).justified:
                     found.append(name)
         return tuple(name for name in tasks if name in found)
 
