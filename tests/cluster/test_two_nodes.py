@@ -57,14 +57,15 @@ def home(tmp_path_factory):
     assert not list(home.iterdir())
 
 
-def processes():
+def processes(word="ray"):
     children = psutil.Process().children(recursive=True)
-    return [child for child in children if "ray" in " ".join(command(child))]
+    return [child for child in children if word in " ".join(unless_ended(child.cmdline))]
 
 
-def command(process):
+def unless_ended(question):
+    """Ray retires workers at any moment, even between a listing and a question."""
     try:
-        return process.cmdline()
+        return question()
     except psutil.NoSuchProcess:
         return []
 
@@ -104,7 +105,7 @@ class TestOnePool:
     def test_nothing_listens_or_talks_beyond_loopback(self, workers):
         ours = [psutil.Process(), *processes()]
         assert set(workers.values()) < {process.pid for process in ours}
-        sockets = [one for process in ours[1:] for one in process.net_connections("inet")]
+        sockets = [one for process in ours[1:] for one in unless_ended(process.net_connections)]
         sockets += [one for one in ours[0].net_connections("inet") if one.status == "LISTEN"]
         assert sum(one.status == "LISTEN" for one in sockets) >= 7
         for end in (end for one in sockets for end in (one.laddr, one.raddr) if end):
@@ -157,7 +158,7 @@ def test_the_head_has_no_cause_to_report_or_to_ask_for_metadata(monkeypatch):
     """The process that would is absent. Were it there, Ray's own decisions would stop it."""
     logs = {file.name for file in Path(global_worker.node.get_logs_dir_path()).iterdir()}
     assert "gcs_server.out" in logs and not logs & {"dashboard.log", "dashboard.out"}
-    (head,) = [one for one in processes() if command(one)[0].endswith("gcs_server")]
+    (head,) = processes("/gcs_server ")
     settings = head.environ()
     monkeypatch.setattr(usage_lib, "requests", mock.Mock())
     monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", ask := mock.Mock())
