@@ -60,10 +60,10 @@ def tasks(make_task):
 def make(tmp_path):
     """A learner that has learned `tasks`."""
 
-    def make(kind, tasks=(), length=3, seed=0, **settings):
+    def make(kind, tasks=(), length=3, seed=0, architecture=TINY, **settings):
         recipe = Recipe(epochs=8, batch=16, rate=0.05)
         setup = Setup(
-            architecture=TINY,
+            architecture=architecture,
             length=length,
             seed=seed,
             effort=1.0,

@@ -5,6 +5,7 @@ import pytest
 import safetensors.torch
 
 from bns.baselines import baselines
+from bns.core.route import Architecture
 
 KINDS = {kind.__name__: kind for grey in (True, False) for kind in baselines(grey=grey).values()}
 NEVER_FORGET = ("Independent", "Latest", "Nearest", "Hat", "Wsn", "Mntdp")
@@ -40,6 +41,30 @@ def test_a_restored_learner_goes_on_as_if_never_stopped(name, make, tasks):
         assert np.isfinite(ours).all()
         np.testing.assert_array_equal(ours, theirs)
     assert whole.stored_parameters() == resumed.stored_parameters()
+
+
+@pytest.mark.parametrize("kind", baselines(grey=False).values())
+def test_it_trains_on_the_papers_colour_network(kind, make, tasks):
+    """Unlike the tiny one, it has no batch norm, and unpadded convolutions of even size."""
+    alexnet = Architecture("alexnet", 3, 32)
+
+    def coloured(images):
+        few = images.take(slice(6))
+        return replace(few, pixels=few.pixels.repeat(3, 1).repeat(4, 2).repeat(4, 3))
+
+    tasks = [
+        replace(
+            task,
+            materials=replace(task.materials, architecture=alexnet),
+            train=coloured(task.train),
+            held_out=coloured(task.held_out),
+        )
+        for task in tasks[:2]
+    ]
+    learner = make(kind, tasks, length=2, architecture=alexnet, epochs=1)
+    for task, logits in zip(tasks, answers(learner, tasks), strict=True):
+        assert logits.shape == (6, len(task.classes))
+        assert np.isfinite(logits).all() and logits.any()
 
 
 def test_the_seed_decides_the_result(make, tasks):
