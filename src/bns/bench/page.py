@@ -16,7 +16,7 @@ from bns.bench.summary import Report, Result, summarise
 from bns.bench.tables import Table, figure, tables
 from bns.core.errors import BnsError
 from bns.core.text import plain
-from bns.model.exporting import write_file
+from bns.outputs.files import write_file
 from bns.outputs.report.result_values import MethodReport, StreamReport
 from bns.store.layout import MANIFEST
 

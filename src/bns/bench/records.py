@@ -8,7 +8,7 @@ import msgspec
 
 from bns.core.errors import BnsError
 from bns.core.route import Architecture
-from bns.model.exporting import write_file
+from bns.outputs.files import write_file
 
 T = TypeVar("T")
 CONDITIONS = "conditions.json"

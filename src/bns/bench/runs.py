@@ -17,7 +17,7 @@ from bns.bench.records import Run
 from bns.bench.splits import Lessons
 from bns.core.errors import BnsError
 from bns.core.events import Listener, Progress
-from bns.model.exporting import write_file
+from bns.outputs.files import write_file
 
 _RUN = "(run)"
 """The checkpoint's entry for the figures so far. One file holds both, so they always agree."""

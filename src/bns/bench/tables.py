@@ -12,7 +12,7 @@ from bns.bench.published import Published
 from bns.bench.summary import Report, Result
 from bns.core.plan import Action
 from bns.core.text import cell, plain
-from bns.model.exporting import write_file
+from bns.outputs.files import write_file
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},

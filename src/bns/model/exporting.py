@@ -14,20 +14,6 @@ def check_outside(out: Path, model: Path) -> None:
         raise ModelError(f"{out} is inside the model. Write to somewhere else.")
 
 
-def write_file(out: Path, content: bytes) -> None:
-    """Whoever reads `out` meanwhile, or after an interruption, gets a whole file."""
-    partial = out.parent / f"{out.name}.partial"
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            partial.replace(out)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ModelError(f"Cannot write {out}: {error.strerror}. Choose another place.") from error
-
-
 def write_model(out: Path, task: Task, lookup: Lookup) -> None:
     if Store(out).exists():
         raise ModelError(f"{out} already holds a model. Write to a new folder.")

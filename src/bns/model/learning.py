@@ -115,7 +115,7 @@ def learn(
     mode, space = _set_out(change, settings.mode, workbench, related, request)
 
     if not pretrained:  # There a probe does as well, and every image is costly.
-        space, workbench.lesson = _borrow(space, lesson, repository)
+        space = _borrow(space, workbench, repository)
 
     data_hash = intake.images.fingerprint()
     seed = derive_seed(request.seed, data_hash)
@@ -241,9 +241,9 @@ def _set_out(
     return mode, space if ablation.heads else replace(space, heads=frozenset())
 
 
-def _borrow(space: Space, lesson: Lesson, repository: Repository) -> tuple[Space, Lesson]:
+def _borrow(space: Space, workbench: Workbench, repository: Repository) -> Space:
     """Adds the exemplars of sources whose classes mean what this task's do."""
-    alike = filter(space.is_alike, space.sources)
+    alike, lesson = filter(space.is_alike, space.sources), workbench.lesson
     own = np.concatenate([lesson.train.hashes, lesson.held_out.hashes])
     classes = list(set(lesson.train.labels))
     lent = {
@@ -252,10 +252,10 @@ def _borrow(space: Space, lesson: Lesson, repository: Repository) -> tuple[Space
         if (rows := np.isin(images.labels, classes) & ~np.isin(images.hashes, own)).any()
     }
     if not lent:
-        return space, lesson
+        return space
     joined = Images.join(*lent.values())
-    mixed = joined.take(np.unique(joined.hashes, return_index=True)[1])
-    return replace(space, lenders=tuple(lent)), replace(lesson, lent=mixed)
+    workbench.lend(joined.take(np.unique(joined.hashes, return_index=True)[1]))
+    return replace(space, lenders=tuple(lent))
 
 
 def _signature(encoder: Encoder, held_out: Images, job: Job) -> np.ndarray:

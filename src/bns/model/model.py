@@ -23,6 +23,7 @@ from bns.model.results import (
     Updated,
     VersionSummary,
 )
+from bns.outputs.files import write_file
 from bns.store import Snapshot, Store
 
 if TYPE_CHECKING:
@@ -205,7 +206,7 @@ class Model:
                 from bns.outputs.onnx_file import to_onnx
 
                 network = _predictor(snapshot, record, "cpu").network
-                exporting.write_file(out, to_onnx(record, network))
+                write_file(out, to_onnx(record, network))
             else:
                 exporting.write_model(out, record, snapshot.arrays)
         return Exported(
@@ -222,7 +223,7 @@ class Model:
         exporting.check_outside(Path(out), self.path)
         with self._store.reading() as snapshot:
             page = report_html(snapshot, images=images, device=self._device)
-        exporting.write_file(Path(out), page.encode())
+        write_file(Path(out), page.encode())
 
     def module(self, task: str | None = None) -> "nn.Module":
         """A frozen copy of a task's network, from resized images in [0, 1] to logits."""

@@ -13,11 +13,13 @@ from bns.networks.adapter import attach_adapter
 from bns.networks.blocks import Standardise
 from bns.networks.gate import Gate
 from bns.networks.network import Network, Position, is_trained
-from bns.networks.stages import empty_stages, is_pretrained, make_stages, stage_shapes
+from bns.networks.stages import empty_stages, make_stages, stage_shapes
 from bns.networks.state import arrays_of, assign
 
 
-def build_network(plan: Plan, materials: Materials, lookup: Lookup) -> Network:
+def build_network(
+    plan: Plan, materials: Materials, lookup: Lookup, *, for_sgd: bool = True
+) -> Network:
     """Only what the plan trains requires gradients. Random weights come from torch's generator."""
     architecture = materials.architecture
     any_new = any(choice.action is Action.NEW for choice in plan.choices)
@@ -33,7 +35,7 @@ def build_network(plan: Plan, materials: Materials, lookup: Lookup) -> Network:
             position = Position(assign(body, fused), None, None)
         else:
             position = _load_position(body, layers[0], lookup)
-        _extend(position, choice, shapes[depth].width, is_pretrained(architecture))
+        _extend(position, choice, shapes[depth].width, for_sgd)
         positions.append(position)
     inherited = materials.source(plan.head_source).head if plan.head_source else None
     return Network(positions, _start_head(shapes[-1].outputs, materials.classes, inherited, lookup))
@@ -95,11 +97,11 @@ def _load_position(body: nn.Module, layer: Layer, lookup: Lookup) -> Position:
     return Position(body, adapter, gate)
 
 
-def _extend(position: Position, choice: Choice, width: int, pretrained: bool) -> None:
+def _extend(position: Position, choice: Choice, width: int, for_sgd: bool) -> None:
     position.requires_grad_(choice.action.trains_body)
     if choice.action.adds_adapter:
         if position.adapter is None:
-            position.adapter = attach_adapter(position.body, for_sgd=not pretrained)
+            position.adapter = attach_adapter(position.body, for_sgd=for_sgd)
         position.adapter.requires_grad_(True)
     if choice.masked:
         if position.gate is None:

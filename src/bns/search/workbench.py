@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bns.core.images import Images
 from bns.core.plan import Action, Materials
 from bns.core.route import Arrays, Digest, Layer, Lookup, Route
 from bns.networks.build import build_network, capture_route, load_network, load_trunk
@@ -57,6 +58,10 @@ class Workbench:
     def folds_N(self) -> Tensor:
         return torch.from_numpy(self.lesson.folds()).to(self.device)
 
+    def lend(self, images: Images) -> None:
+        """Who may lend is known only from probes on this workbench, whose caches stay valid."""
+        self.lesson = replace(self.lesson, lent=images)
+
     def features(self, layers: Sequence[Layer], rows: int) -> Tensor:
         """A stored trunk's outputs on the first training images."""
         trunk = load_trunk(self.materials.architecture, layers, self.lookup)
@@ -70,7 +75,9 @@ class Workbench:
         start = time.monotonic()
         plan, materials = trial.plan, trial.materials
         with seeded(trial.seed):
-            network = place(build_network(plan, materials, self.lookup), self.device)
+            for_sgd = trial.recipe.optimiser == "sgd"
+            network = build_network(plan, materials, self.lookup, for_sgd=for_sgd)
+            network = place(network, self.device)
             protection = Protection(network, plan, materials, self.lookup)
             depth = self._cached_depth(trial)
             top = network.after(depth)
