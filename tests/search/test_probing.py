@@ -1,5 +1,6 @@
 """The search on a pretrained network, with scripted outcomes."""
 
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from bns.core.events import ignore
 from bns.core.plan import PRETRAINED, Action
 from bns.search.agent import Proposer
+from bns.search.budget import UNLIMITED, Budget, Pace
 from bns.search.effort import Effort
 from bns.search.modes import DefaultMode
 from bns.search.rounds import Rounds
@@ -19,38 +21,57 @@ from bns.search.trial import Outcome
 from bns.training.recipe import Recipe
 
 
-def run(probe_mistakes, adapted_mistakes):
-    """Each fold has 100 images, and both plans get all 20 held-out ones right."""
+def run(probe_mistakes, adapted_mistakes, longer_mistakes=0, held_out=20, budget=UNLIMITED):
+    """Each fold has 100 images. Of only 20 held-out ones, every plan gets all right."""
     trained = []
 
     def outcome(trial):
         adapts = trial.plan.choices[0].action is Action.SHARE_ADAPT
-        trained.extend([trial] * adapts)
-        logits = np.tile([2.0, 0.0], (20 if trial.fold is None else 100, 1))
-        if trial.fold is not None:
-            logits[: adapted_mistakes if adapts else probe_mistakes] *= -1
+        trained.extend([trial.recipe.epochs] * adapts)
+        logits = np.tile([2.0, 0.0], (held_out if trial.fold is None else 100, 1))
+        mistakes = adapted_mistakes if trial.recipe.epochs == 4 else longer_mistakes
+        if len(logits) > 20:
+            logits[: mistakes if adapts else probe_mistakes] *= -1
         targets = np.zeros(len(logits), np.int64)
         facts = {"growth": 1 + 9 * adapts, "retained": (), "seconds": 0}
         return Outcome(logits_NC=logits, targets_N=targets, mirrored_NC=logits[:0], **facts)
 
-    lesson = SimpleNamespace(held_out=range(20))
+    lesson = SimpleNamespace(held_out=range(held_out))
     workbench = SimpleNamespace(lesson=lesson, materials=None, folds_N=torch.arange(200) % 2)
     executor = SimpleNamespace(workbench=workbench, run=lambda trials, _: [*map(outcome, trials)])
-    rounds = Rounds(executor, DefaultMode(1e-5, np.ones(2)), 0, ignore)
+    rounds = Rounds(executor, DefaultMode(1e-5, np.ones(2)), 0, ignore, budget=budget)
     space = Space(steps=(Step(tuple(Action), 1.0),), sources={PRETRAINED: Kinship()})
     effort = Effort(recipe=Recipe(epochs=4, batch=8, rate=1e-3), rows=200, rounds=1)
-    return search(space, Proposer(), rounds, effort), len(trained)
+    return search(space, Proposer(), rounds, effort), trained
 
 
 @pytest.mark.parametrize(
     ("probe", "adapted", "action", "trainings"),
     [
-        (1, 0, Action.SHARE, 0),
-        (10, 12, Action.SHARE, 1),
-        (10, 4, Action.SHARE_ADAPT, 3),
+        (1, 0, Action.SHARE, []),
+        (10, 12, Action.SHARE, [4]),
+        (10, 4, Action.SHARE_ADAPT, [4, 4, 10]),
     ],
 )
 def test_the_probe_gives_way_only_to_cross_validated_evidence(probe, adapted, action, trainings):
     winner, trained = run(probe, adapted)
     assert (winner.plan.choices[0].action, trained) == (action, trainings)
     assert len(winner.cross_validated.targets_N) == 200
+
+
+@pytest.mark.parametrize(
+    ("adapted", "longer", "seconds", "trainings", "mistakes"),
+    [
+        (32, 0, 1e6, [4], 30),
+        (15, 5, 1e6, [4, 10], 5),
+        (15, 20, 1e6, [4, 10], 15),
+        (15, 5, 1500, [4], 15),
+    ],
+)
+def test_a_plan_that_beats_the_probe_is_trained_longer_if_that_helps_and_fits(
+    adapted, longer, seconds, trainings, mistakes
+):
+    budget = Budget(time.monotonic() + seconds, Pace(training=1.0))
+    winner, trained = run(30, adapted, longer, held_out=200, budget=budget)
+    assert trained == trainings
+    assert winner.outcome.logits_NC.argmax(1).sum() == mistakes

@@ -36,6 +36,9 @@ class Effort:
             self, rows=rows, recipe=replace(self.recipe, epochs=max(1, round(seen / rows)))
         )
 
+    def lengthened(self, times: float) -> "Effort":
+        return replace(self, recipe=replace(self.recipe, epochs=round(times * self.recipe.epochs)))
+
     def flipping(self) -> "Effort":
         augmentation = replace(self.recipe.augmentation, flip=True)
         return replace(self, recipe=replace(self.recipe, augmentation=augmentation))

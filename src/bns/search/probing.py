@@ -17,6 +17,8 @@ _ENOUGH_JUDGES = 200
 _FEWEST_MISTAKES = 4
 """A probe that makes fewer leaves no room for evidence of a better plan."""
 _SCOUTING_ROWS, _SCOUTING_EPOCHS = 128, 2
+_PROVEN_LENGTH = 2.5
+"""Times the epochs. A task that the pretrained features fail often has much more to learn."""
 
 
 def improve_on_probe(
@@ -56,12 +58,22 @@ def improve_on_probe(
         theirs, ours = (reduce(Outcome.joined, x[: fold + 1]) for x in (its_folds, probe_folds))
         if rounds.mode.merit(theirs) <= rounds.mode.merit(ours):
             return _with(probe, probe_folds)
-    if folds and not rounds.mode.displaces(theirs, ours):
-        return _with(probe, probe_folds)
-    (trained,) = rounds.run("training", [plan], effort, until=1.0, final=True)
-    if rounds.mode.displaces(_all(trained, its_folds), to_beat):
-        return _with(trained, its_folds)
+    if not folds:
+        return _judge_by_held_out(plan, probe, rounds, effort)
+    if rounds.mode.displaces(theirs, ours):
+        longer = effort.lengthened(_PROVEN_LENGTH)
+        (trained,) = rounds.run("training", [plan], longer, until=1.0, final=True)
+        if rounds.mode.displaces(_all(trained, its_folds), to_beat):
+            return _with(trained, its_folds)
     return _with(probe, probe_folds)
+
+
+def _judge_by_held_out(plan: Plan, probe: Result, rounds: Rounds, effort: Effort) -> Result:
+    best = rounds.best(probe, *rounds.run("training", [plan], effort, until=0.5, final=True))
+    longer = effort.lengthened(_PROVEN_LENGTH)
+    if best is probe or not rounds.budget.covers(longer):
+        return best
+    return rounds.best(best, *rounds.run("training longer", [plan], longer, until=1.0, final=True))
 
 
 def _scout(adapted: Plan, space: Space, agent: Proposer, rounds: Rounds, effort: Effort) -> Plan:
