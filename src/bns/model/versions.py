@@ -16,7 +16,7 @@ from bns.core.score import Score
 from bns.model.job import Job
 from bns.model.predicting import Predictor
 from bns.model.results import Learned
-from bns.search.evidence import best_temperature
+from bns.search.evidence import as_bold_as, best_temperature
 from bns.search.rounds import Result
 from bns.search.workbench import Workbench
 from bns.store import Change
@@ -35,8 +35,9 @@ def store_route(change: Change, winner: Result) -> Route:
         )
     for arrays in outcome.fresh.values():
         change.put(arrays)
-    if winner.cross_validated:
-        outcome = outcome.joined(winner.cross_validated)
+    if folds := winner.cross_validated:
+        scaled_NC = as_bold_as(folds.logits_NC, outcome.logits_NC)
+        outcome = outcome.joined(replace(folds, logits_NC=scaled_NC))
     temperature = best_temperature(outcome.logits_NC, outcome.targets_N)
     return replace(route, head=replace(route.head, temperature=temperature))
 

@@ -22,6 +22,18 @@ def best_temperature(logits_NC: Floats, targets_N: Targets) -> float:
     return float(np.exp(minimize_scalar(loss, bounds=(-2.0, 2.0), method="bounded").x))
 
 
+def as_bold_as(logits_NC: Floats, other_MC: Floats) -> Floats:
+    """Scaled so that the first answer leads the second by as much as in the other's, on average.
+
+    A network that has had more images and steps is bolder, and needs a higher temperature.
+    """
+
+    def lead(x_NC: Floats) -> float:
+        return max(1e-6, float(np.diff(np.sort(x_NC)[:, -2:]).mean()))
+
+    return logits_NC * (lead(other_MC) / lead(logits_NC))
+
+
 def costs(logits_NC: Floats, targets_N: Targets, temperature: float | None = None) -> Floats:
     """Per image, in [0, 1]: the mean of its error and its calibrated Brier score.
 

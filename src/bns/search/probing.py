@@ -50,11 +50,16 @@ def improve_on_probe(
         return _with(probe, probe_folds)
 
     plan = adapted
-    if both_folds and budget.covers(*[effort] * 3):
-        plan = _scout(adapted, space, agent, rounds, effort)
     its_folds: list[Outcome] = []
+    scouts = both_folds and budget.covers(*[effort] * 3)
+    if scouts and (rival := _scout(adapted, space, agent, rounds, effort)) != adapted:
+        # A short training flatters whole layers, whose low rate disturbs the fitted head less.
+        pair = rounds.run("cross-validating", [adapted, rival], effort, until=0.4, fold=0)
+        leader = rounds.best(*pair)
+        plan, its_folds = leader.plan, [leader.outcome]
     for fold in folds:
-        its_folds.append(judge(plan, fold, 0.3 + 0.35 * (fold + 1) / FOLDS))
+        if fold == len(its_folds):
+            its_folds.append(judge(plan, fold, 0.3 + 0.35 * (fold + 1) / FOLDS))
         theirs, ours = (reduce(Outcome.joined, x[: fold + 1]) for x in (its_folds, probe_folds))
         if rounds.mode.merit(theirs) <= rounds.mode.merit(ours):
             return _with(probe, probe_folds)
