@@ -21,8 +21,18 @@ from bns.search.trial import Outcome
 from bns.training.recipe import Recipe
 
 
-def run(probe_mistakes, adapted_mistakes, longer_mistakes=0, held_out=20, budget=UNLIMITED):
-    """Each fold has 100 images. Of only 20 held-out ones, every plan gets all right."""
+def run(
+    probe_mistakes,
+    adapted_mistakes,
+    longer_mistakes=0,
+    held_out=20,
+    budget=UNLIMITED,
+    rival_mistakes=None,
+):
+    """Each fold has 100 images. Of only 20 held-out ones, every plan gets all right.
+
+    `rival_mistakes`, by epochs, are those of a plan from the agent.
+    """
     trained = []
 
     def outcome(trial):
@@ -30,8 +40,10 @@ def run(probe_mistakes, adapted_mistakes, longer_mistakes=0, held_out=20, budget
         trained.extend([trial.recipe.epochs] * adapts)
         logits = np.tile([2.0, 0.0], (held_out if trial.fold is None else 100, 1))
         mistakes = adapted_mistakes if trial.recipe.epochs == 4 else longer_mistakes
+        if trial.plan.choices[0].action is Action.REUSE:
+            mistakes = rival_mistakes[trial.recipe.epochs]
         if len(logits) > 20:
-            logits[: mistakes if adapts else probe_mistakes] *= -1
+            logits[: mistakes if trial.plan.trains_layers else probe_mistakes] *= -1
         targets = np.zeros(len(logits), np.int64)
         facts = {"growth": 1 + 9 * adapts, "retained": (), "seconds": 0}
         return Outcome(logits_NC=logits, targets_N=targets, mirrored_NC=logits[:0], **facts)
@@ -42,7 +54,11 @@ def run(probe_mistakes, adapted_mistakes, longer_mistakes=0, held_out=20, budget
     rounds = Rounds(executor, DefaultMode(1e-5, np.ones(2)), 0, ignore, budget=budget)
     space = Space(steps=(Step(tuple(Action), 1.0),), sources={PRETRAINED: Kinship()})
     effort = Effort(recipe=Recipe(epochs=4, batch=8, rate=1e-3), rows=200, rounds=1)
-    return search(space, Proposer(), rounds, effort), trained
+    agent = Proposer()
+    if rival_mistakes:
+        episode = SimpleNamespace(plan=space.from_source(PRETRAINED, [Action.REUSE]))
+        agent.propose = lambda space, count: [episode]
+    return search(space, agent, rounds, effort), trained
 
 
 @pytest.mark.parametrize(
@@ -75,3 +91,11 @@ def test_a_plan_that_beats_the_probe_is_trained_longer_if_that_helps_and_fits(
     winner, trained = run(30, adapted, longer, held_out=200, budget=budget)
     assert trained == trainings
     assert winner.outcome.logits_NC.argmax(1).sum() == mistakes
+
+
+@pytest.mark.parametrize(("at_length", "action"), [(6, Action.SHARE_ADAPT), (0, Action.REUSE)])
+def test_the_agents_plan_must_keep_its_early_lead(at_length, action):
+    assert (
+        run(20, 6, 6, rival_mistakes={2: 0, 4: at_length, 10: 0})[0].plan.choices[0].action
+        is action
+    )
