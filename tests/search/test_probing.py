@@ -33,7 +33,7 @@ def run(
 
     `rival_mistakes`, by epochs, are those of a plan from the agent.
     """
-    trained = []
+    trained, growth = [], {Action.SHARE: 1, Action.SHARE_ADAPT: 10, Action.REUSE: 100}
 
     def outcome(trial):
         adapts = trial.plan.choices[0].action is Action.SHARE_ADAPT
@@ -45,7 +45,7 @@ def run(
         if len(logits) > 20:
             logits[: mistakes if trial.plan.trains_layers else probe_mistakes] *= -1
         targets = np.zeros(len(logits), np.int64)
-        facts = {"growth": 1 + 9 * adapts, "retained": (), "seconds": 0}
+        facts = {"growth": growth[trial.plan.choices[0].action], "retained": (), "seconds": 0}
         return Outcome(logits_NC=logits, targets_N=targets, mirrored_NC=logits[:0], **facts)
 
     lesson = SimpleNamespace(held_out=range(held_out))
@@ -95,7 +95,5 @@ def test_a_plan_that_beats_the_probe_is_trained_longer_if_that_helps_and_fits(
 
 @pytest.mark.parametrize(("at_length", "action"), [(6, Action.SHARE_ADAPT), (0, Action.REUSE)])
 def test_the_agents_plan_must_keep_its_early_lead(at_length, action):
-    assert (
-        run(20, 6, 6, rival_mistakes={2: 0, 4: at_length, 10: 0})[0].plan.choices[0].action
-        is action
-    )
+    winner, _ = run(20, 6, 6, rival_mistakes={2: 0, 4: at_length, 10: 0})
+    assert winner.plan.choices[0].action is action
