@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import nn
@@ -54,7 +54,7 @@ class Budget:
 
     def require_one_training(self, architecture: Architecture, effort: Effort) -> None:
         epochs = math.ceil(_LEAST_TRAINING * effort.recipe.epochs)
-        needed = self._seconds(replace(effort, recipe=replace(effort.recipe, epochs=epochs)))
+        needed = self._seconds(effort.with_epochs(epochs))
         if is_pretrained(architecture):
             needed = effort.rows * self.pace.answering + self._judging
         if (short := needed - self.left) > 0:

@@ -32,12 +32,14 @@ class Effort:
         """About this share of a full training: fewer epochs first, then fewer images."""
         seen = share * self.recipe.epochs * self.rows
         rows = min(self.rows, _ROW_STEP * math.ceil(seen / 2 / _ROW_STEP))
-        return replace(
-            self, rows=rows, recipe=replace(self.recipe, epochs=max(1, round(seen / rows)))
-        )
+        return replace(self, rows=rows).with_epochs(seen / rows)
 
-    def lengthened(self, times: float) -> "Effort":
-        return replace(self, recipe=replace(self.recipe, epochs=round(times * self.recipe.epochs)))
+    def with_epochs(self, epochs: float) -> "Effort":
+        return replace(self, recipe=replace(self.recipe, epochs=max(1, round(epochs))))
+
+    def times(self, factor: float) -> "Effort":
+        """The same images, for this multiple of the epochs."""
+        return self.with_epochs(factor * self.recipe.epochs)
 
     def flipping(self) -> "Effort":
         augmentation = replace(self.recipe.augmentation, flip=True)

@@ -57,16 +57,16 @@ def improve_on_probe(
         pair = rounds.run("cross-validating", [adapted, rival], effort, until=0.4, fold=0)
         leader = rounds.best(*pair)
         plan, its_folds = leader.plan, [leader.outcome]
+    if not folds:
+        return _judge_by_held_out(plan, probe, rounds, effort)
     for fold in folds:
         if fold == len(its_folds):
             its_folds.append(judge(plan, fold, 0.3 + 0.35 * (fold + 1) / FOLDS))
         theirs, ours = (reduce(Outcome.joined, x[: fold + 1]) for x in (its_folds, probe_folds))
         if rounds.mode.merit(theirs) <= rounds.mode.merit(ours):
             return _with(probe, probe_folds)
-    if not folds:
-        return _judge_by_held_out(plan, probe, rounds, effort)
     if rounds.mode.displaces(theirs, ours):
-        longer = effort.lengthened(_PROVEN_LENGTH)
+        longer = effort.times(_PROVEN_LENGTH)
         (trained,) = rounds.run("training", [plan], longer, until=1.0, final=True)
         if rounds.mode.displaces(_all(trained, its_folds), to_beat):
             return _with(trained, its_folds)
@@ -75,7 +75,7 @@ def improve_on_probe(
 
 def _judge_by_held_out(plan: Plan, probe: Result, rounds: Rounds, effort: Effort) -> Result:
     best = rounds.best(probe, *rounds.run("training", [plan], effort, until=0.5, final=True))
-    longer = effort.lengthened(_PROVEN_LENGTH)
+    longer = effort.times(_PROVEN_LENGTH)
     if best is probe or not rounds.budget.covers(longer):
         return best
     return rounds.best(best, *rounds.run("training longer", [plan], longer, until=1.0, final=True))
@@ -83,8 +83,8 @@ def _judge_by_held_out(plan: Plan, probe: Result, rounds: Rounds, effort: Effort
 
 def _scout(adapted: Plan, space: Space, agent: Proposer, rounds: Rounds, effort: Effort) -> Plan:
     """The adapters' plan, unless a short training on one fold clearly favours the agent's."""
-    recipe = replace(effort.recipe, epochs=min(effort.recipe.epochs, _SCOUTING_EPOCHS))
-    short = replace(effort, rows=min(effort.rows, _SCOUTING_ROWS), recipe=recipe)
+    epochs = min(effort.recipe.epochs, _SCOUTING_EPOCHS)
+    short = replace(effort, rows=min(effort.rows, _SCOUTING_ROWS)).with_epochs(epochs)
     if not (episodes := agent.propose(space, effort.episodes)):
         return adapted
     plans = [adapted, *(episode.plan for episode in episodes)]

@@ -1,7 +1,5 @@
 """The search on behalf of a task that already has a route, to update it."""
 
-from dataclasses import replace
-
 from bns.core.plan import Action, Choice, Plan, Source
 from bns.search.effort import Effort
 from bns.search.rounds import Result, Rounds
@@ -13,8 +11,7 @@ _UPDATE_SHARE = 0.3
 def update(own: Source, frozen_depth: int, rounds: Rounds, effort: Effort) -> Result:
     """A new head alone, or also further training of the layers from `frozen_depth` on."""
     plans = [continuation(own, depth) for depth in (frozen_depth, len(own.layers))]
-    recipe = replace(effort.recipe, epochs=max(1, round(effort.recipe.epochs * _UPDATE_SHARE)))
-    shorter = replace(effort, recipe=recipe)
+    shorter = effort.times(_UPDATE_SHARE)
     return rounds.best(
         *rounds.run("updating", list(dict.fromkeys(plans)), shorter, until=1.0, final=True)
     )
