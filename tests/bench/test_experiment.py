@@ -45,6 +45,14 @@ def test_each_seed_can_have_an_order_of_its_own(quick, centroids, tmp_path):
     assert sorted(orders[0]) == sorted(orders[1]) == ["1", "10", "2"]
 
 
+@pytest.mark.parametrize("always", [False, True])
+def test_the_baselines_can_be_given_flips_that_no_trial_chose(quick, centroids, tmp_path, always):
+    bench(quick(centroids, always_flip=always), tmp_path)
+    assert {task.flips for _, task in centroids.learned} == {always}
+    with pytest.raises(BnsError, match="differ from this one in: always_flip"):
+        bench(quick(centroids, always_flip=not always), tmp_path)
+
+
 def test_an_interrupted_run_goes_on_from_its_last_task(quick, tmp_path):
     experiment = quick("ewc", settings={"ewc.strength": "50"})
 

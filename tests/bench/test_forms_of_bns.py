@@ -7,6 +7,7 @@ import torch
 from bns.baselines import Setup
 from bns.bench import splits
 from bns.bench.methods import methods
+from bns.bench.records import Conditions
 from bns.bench.streams import load_stream
 from bns.core.events import ignore
 from bns.model import Model
@@ -37,8 +38,16 @@ def setup(stream, tmp_path):
 
 
 @pytest.fixture
-def tasks(stream, setup, no_flips, tmp_path):
-    return [task for task, _ in splits.divide(stream, setup, False, tmp_path / "s.json", ignore)]
+def divide(stream, setup, tmp_path):
+    conditions = Conditions(
+        stream="own/", architecture=stream.architecture, effort=0.01, shuffle=False, data=""
+    )
+    return lambda: splits.divide(stream, setup, conditions, tmp_path / "s.json", ignore)
+
+
+@pytest.fixture
+def tasks(divide, no_flips):
+    return [task for task, _ in divide()]
 
 
 @pytest.mark.parametrize("name", ["bns", "bns-paper"])
@@ -100,9 +109,7 @@ def test_the_literal_form_trains_every_candidate_in_full_and_resumes(setup, task
     np.testing.assert_array_equal(whole.logits(pixels, 0), resumed.logits(pixels, 0))
 
 
-def test_flips_are_chosen_by_the_search_once_and_reach_the_task(
-    stream, setup, tmp_path, monkeypatch
-):
+def test_flips_are_chosen_by_the_search_once_and_reach_the_task(divide, tmp_path, monkeypatch):
     verdicts, search = [], splits.search
 
     def watched(*arguments):
@@ -111,7 +118,7 @@ def test_flips_are_chosen_by_the_search_once_and_reach_the_task(
 
     monkeypatch.setattr(splits, "search", watched)
     for _ in range(2):
-        lessons = splits.divide(stream, setup, False, tmp_path / "s.json", ignore)
+        lessons = divide()
         assert [task.flips for task, _ in lessons] == [result.flips for result in verdicts]
     recorded = json.loads((tmp_path / "s.json").read_text())
     assert [one["flips"] for one in recorded] == [result.flips for result in verdicts]

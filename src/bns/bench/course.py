@@ -9,7 +9,7 @@ import torch
 
 from bns.baselines import Setup
 from bns.bench.methods import Entrant
-from bns.bench.records import Run
+from bns.bench.records import Conditions, Run
 from bns.bench.runs import finished, follow
 from bns.bench.splits import Lessons, divide
 from bns.bench.streams import Stream
@@ -35,8 +35,7 @@ class Entry:
 @dataclass
 class Course:
     stream: Stream
-    effort: float
-    shuffle: bool
+    conditions: Conditions
     device: torch.device
     out: Path
     _latest: tuple[int, Lessons] | None = field(default=None, init=False)
@@ -82,17 +81,17 @@ class Course:
     def lessons(self, seed: int, listener: Listener) -> Lessons:
         if not self._latest or self._latest[0] != seed:
             setup, file = self._setup(seed), self.splits(seed)
-            self._latest = seed, divide(self.stream, setup, self.shuffle, file, listener)
+            self._latest = seed, divide(self.stream, setup, self.conditions, file, listener)
         return self._latest[1]
 
     def _setup(self, seed: int) -> Setup:
-        architecture = self.stream.architecture
+        architecture, effort = self.stream.architecture, self.conditions.effort
         return Setup(
             architecture=architecture,
             length=len(self.stream.tasks),
             seed=seed,
-            effort=self.effort,
-            recipe=lambda images: choose_effort(architecture, images, self.effort).recipe,
+            effort=effort,
+            recipe=lambda images: choose_effort(architecture, images, effort).recipe,
             device=self.device,
             folder=self.splits(seed).parent,
         )

@@ -33,6 +33,8 @@ class Experiment:
     seeds: int = 1
     shuffle: bool = False
     """Gives each seed an order of tasks of its own."""
+    always_flip: bool = False
+    """Gives the baselines flips on every task, without the trials that would choose them."""
     network: str | None = None
     effort: float = 1.0
     settings: Mapping[str, object] = field(default_factory=dict)
@@ -58,9 +60,10 @@ def bench(
     grey = stream.architecture.channels == 1
     asked = find(experiment.methods, grey=grey)
     entrants = enter(find([REFERENCE], grey=grey) | asked, experiment.settings)
-    course = Course(stream, experiment.effort, experiment.shuffle, chosen_device, out)
+    conditions = _conditions(experiment, stream)
+    course = Course(stream, conditions, chosen_device, out)
     with _runner(course, ray, device, listener) as runner, _claimed(out):
-        _agree(out / CONDITIONS, _conditions(experiment, stream))
+        _agree(out / CONDITIONS, conditions)
         for _ in runner(entrants, range(experiment.seeds)):
             write_tables(summarise(out), out)
     return summarise(out, list(asked), experiment.seeds)
@@ -103,6 +106,7 @@ def _conditions(experiment: Experiment, stream: Stream) -> Conditions:
         architecture=stream.architecture,
         effort=experiment.effort,
         shuffle=experiment.shuffle,
+        always_flip=experiment.always_flip,
         data=digest_of("".join(hashes).encode()),
     )
 

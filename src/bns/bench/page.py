@@ -84,6 +84,7 @@ def _describe(folder: Path, report: Report) -> StreamReport:
         f"{architecture.network} at {architecture.size} px",
         f"effort {conditions.effort:g}",
         *(["each seed has its own order of tasks"] if conditions.shuffle else []),
+        *(["the baselines have flips on every task"] if conditions.always_flip else []),
         *hardware,
     ]
     return StreamReport(

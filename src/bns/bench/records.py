@@ -22,6 +22,7 @@ class Conditions:
     architecture: Architecture
     effort: float
     shuffle: bool
+    always_flip: bool = False
     data: str
     """A hash of every task's images and labels."""
 

@@ -35,6 +35,9 @@ def bench(
     ] = None,
     seeds: Annotated[int, Option(help="How many runs of each method.")] = 1,
     shuffle: Annotated[bool, Option("--shuffle", help="Order the tasks anew per seed.")] = False,
+    always_flip: Annotated[
+        bool, Option("--always-flip", help="Give the baselines flips without testing for them.")
+    ] = False,
     network: Annotated[
         str | None, Option(help="mlp, alexnet or convnet. By default, the stream's.")
     ] = None,
@@ -52,7 +55,7 @@ def bench(
 ) -> None:
     """Run methods over a stream of tasks, and compare them."""
     if stream == _CAMPAIGN:
-        if method or shuffle or network or pins or (seeds, effort) != (1, 1.0):
+        if method or shuffle or always_flip or network or pins or (seeds, effort) != (1, 1.0):
             raise BnsError(
                 "paper chooses its methods, seeds and settings. Leave those options out."
             )
@@ -67,6 +70,7 @@ def bench(
         data=data,
         seeds=seeds,
         shuffle=shuffle,
+        always_flip=always_flip,
         network=network,
         effort=effort,
         settings={name: value for name, _, value in (pin.partition("=") for pin in pins or ())},
