@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from bns.data.wording import count, left_out, some
 
 _FEW, _FEW_SHARE = 5, 0.05
 """Unreadable images are few up to this number or this share, whichever is more."""
+_LARGEST_THUMBNAIL = 64
 _SURVEY_IMAGES, _SURVEY_PIXELS = 32, 200_000_000
 _RELEASE_EVERY = 64
 _COLOUR_NOISE = 3
@@ -32,6 +33,10 @@ class Survey:
     grey: bool
     side: int
     """The typical longer side, in pixels."""
+
+    @property
+    def photos(self) -> bool:
+        return self.side > _LARGEST_THUMBNAIL
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,10 @@ class Listing:
         return {name: counts[name] for name in class_order(counts)}
 
     def survey(self) -> Survey:
+        return self._survey
+
+    @cached_property
+    def _survey(self) -> Survey:
         looks = list(decode_each(self._spread(_SURVEY_IMAGES), _look))
         seen = [look for _, look in looks if isinstance(look, Survey)]
         if not seen:

@@ -17,7 +17,6 @@ from bns.store import Change
 PHOTO_NETWORK = "vit_small_patch14_dinov2.lvd142m"
 _USUAL_SIZES = {"mlp": 28, "alexnet": 32, PHOTO_NETWORK: 154}
 """At 154 pixels the photo network was as accurate as at 224, and over twice as fast."""
-_LARGEST_THUMBNAIL = 64
 _SIZES = {"mlp": (MIN_IMAGE_SIZE, 128), "alexnet": (32, 128), "convnet": (MIN_IMAGE_SIZE, 256)}
 """Dense layers grow with the image's area."""
 _PRETRAINED_SIZES = (32, MAX_IMAGE_SIZE)
@@ -27,8 +26,7 @@ def choose_architecture(
     survey: Survey, network: str | None, size: int | None, mode: ModeName
 ) -> Architecture:
     if network is None:
-        photos = survey.side > _LARGEST_THUMBNAIL and mode == "default"
-        network = PHOTO_NETWORK if photos else "convnet"
+        network = PHOTO_NETWORK if survey.photos and mode == "default" else "convnet"
     if network not in SMALL_NETWORKS:
         network = full_name(network)
         if mode == "paper":

@@ -1,6 +1,6 @@
 """From a dataset's parts to the images that a task trains on and is judged by."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from bns.core.errors import DataError
 from bns.core.images import HASH_DTYPE, Hashes, ImageFormat, Images, lone_numbers
 from bns.core.spill import select
 from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean, skipped_notes
+from bns.data.twins import NO_TWINS, Twins, find_twins, sketch
 from bns.data.wording import count, some
 from bns.model.memory import Ledger
 
@@ -35,6 +36,7 @@ class Intake:
     skipped: tuple[Skipped, ...]
     top_up: bool = False
     """Whether the `val` part has lost images to shared groups, and may now be too small."""
+    twins: Twins = NO_TWINS
 
 
 def training_part(dataset: Dataset) -> Listing:
@@ -53,8 +55,12 @@ def take_in(
     sides: Sides,
     say: Say,
     before: Ledger | None = None,
+    remembered: Images | None = None,
 ) -> Intake:
-    """Decodes the training and `val` parts. A `test` part is never opened."""
+    """Decodes the training and `val` parts. A `test` part is never opened.
+
+    An update gives the task's ledger, and the images that the task has kept.
+    """
     listings = filter(None, [training_part(dataset), dataset.parts.get("val")])
     parts = [listing.load(image_format) for listing in listings]
     skipped = tuple(image for part in parts for image in part.skipped)
@@ -73,7 +79,13 @@ def take_in(
     if trained.any():
         say(f"Left out {count(int(trained.sum()), 'val image')} that the model has trained on.")
     kept = ~(unusable | trained)
-    shared = only_in_val & kept & _in_trained_group(images, ~only_in_val | trained, before)
+    twins = NO_TWINS
+    ungrouped = images.groups is None and (before is None or before.groups is None)
+    # Thumbnails of different things, such as handwritten ones, can be as alike as twins.
+    if ungrouped and training_part(dataset).survey().photos:
+        at_hand = [*(part.images for part in parts), *filter(None, [remembered])]
+        twins = _find_twins(at_hand, images.hashes[kept], sides, say)
+    shared = only_in_val & kept & _in_trained_group(images, ~only_in_val | trained, before, twins)
     if shared.any():
         say(
             f"Left out {count(int(shared.sum()), 'val image')} whose group also has training "
@@ -83,17 +95,36 @@ def take_in(
     validation = images.hashes[only_in_val & kept]
     pixels = select([part.images.pixels for part in parts], cleaned.rows[kept])
     images = replace(images.take(kept), pixels=pixels)
-    return Intake(images, validation, len(joined), skipped, top_up=bool(shared.any()))
+    return Intake(images, validation, len(joined), skipped, bool(shared.any()), twins)
+
+
+def _find_twins(at_hand: Sequence[Images], given: Hashes, sides: Sides, say: Say) -> Twins:
+    """Among the given pictures, and those that the model has seen."""
+    joined = Images.join(*(part.without_pixels() for part in at_hand))
+    hashes, rows = np.unique(joined.hashes, return_index=True)
+    sides_N = np.where(np.isin(hashes, sides.trained), 1, 0 - np.isin(hashes, sides.held_out))
+    wanted = np.isin(hashes, given) | (sides_N != 0)
+    sketches = np.concatenate([sketch(part.pixels) for part in at_hand])[rows[wanted]]
+    twins = find_twins(joined.take(rows[wanted]), sketches, sides_N[wanted])
+    if found := sum(key in twins.group_of for key in given.tolist()):
+        say(
+            f"Grouped {count(found, 'photo')} with near twins, to keep those on one side of the "
+            "split. To choose the groups yourself, give --group, or --group none."
+        )
+    return twins
 
 
 def _in_trained_group(
-    images: Images, training: NDArray[np.bool_], before: Ledger | None
+    images: Images, training: NDArray[np.bool_], before: Ledger | None, twins: Twins
 ) -> NDArray[np.bool_]:
-    if images.groups is None:
+    groups = twins.groups(images.hashes) if images.groups is None else images.groups
+    if groups is None:
         return np.zeros(len(images), bool)
-    found = np.isin(images.groups, images.groups[training])
-    if before and before.groups is not None:
-        found |= np.isin(images.groups, before.groups[~before.held_out])
+    found = np.isin(groups, groups[training])
+    if before:
+        earlier = twins.groups(before.hashes) if before.groups is None else before.groups
+        if earlier is not None:
+            found |= np.isin(groups, earlier[~before.held_out])
     return found
 
 
@@ -103,34 +134,34 @@ def read_task(
     """A new task's images, and the side of each."""
     intake = take_in(dataset, image_format, sides, say)
     images = intake.images
-    hashes, labels, val = images.hashes, images.labels, intake.validation
-    return intake, assign_sides(hashes, labels, val, sides, seed, say, images.groups, intake.top_up)
+    ledger = assign_sides(images.hashes, images.labels, images.groups, intake, sides, seed, say)
+    return intake, ledger
 
 
 def assign_sides(
     hashes: Hashes,
     labels: NDArray[np.object_],
-    val: Hashes,
+    groups: NDArray[np.int64] | None,
+    intake: Intake,
     sides: Sides,
     seed: int,
     say: Say,
-    groups: NDArray[np.int64] | None = None,
-    top_up: bool = False,
 ) -> Ledger:
     """A `val` part replaces the tenth that would be drawn from the new images, unless `top_up`."""
     if groups is not None and np.array_equal(groups, lone_numbers(hashes)):
         groups = None
+    twins = intake.twins.groups(hashes)
     no_pixels = np.empty((len(hashes), 0, 0, 0), np.uint8)
     split = choose_held_out(
-        Images(no_pixels, labels, hashes, groups),
+        Images(no_pixels, labels, hashes, twins if groups is None else groups),
         trained=sides.trained,
-        held_out=np.union1d(val, sides.held_out),
+        held_out=np.union1d(intake.validation, sides.held_out),
         seed=seed,
-        draw=top_up or not len(val),
+        draw=intake.top_up or not len(intake.validation),
     )
     for note in split.notes:
         say(note)
-    return Ledger(hashes, labels, split.held_out, groups)
+    return Ledger(hashes, labels, split.held_out, groups, twins)
 
 
 def require_two_classes(labels: Iterable[str], origin: str | None) -> tuple[str, ...]:

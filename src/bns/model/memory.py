@@ -31,6 +31,8 @@ class Ledger:
     held_out: NDArray[np.bool_]
     groups: NDArray[np.int64] | None = None
     """Hashes of the groups' names, if the task has any."""
+    twins: NDArray[np.int64] | None = None
+    """In their place, the groups of near twins. They are not stored, but found anew."""
 
     def rows_of(self, hashes: Hashes) -> NDArray[np.intp]:
         """For hashes that are all in the ledger."""
@@ -43,7 +45,8 @@ class Ledger:
         return images.take(~self.held_out[rows]), images.take(self.held_out[rows])
 
     def groups_of(self, rows: NDArray[np.intp]) -> NDArray[np.int64] | None:
-        return None if self.groups is None else self.groups[rows]
+        groups = self.twins if self.groups is None else self.groups
+        return None if groups is None else groups[rows]
 
     def class_weights(self, train: Images) -> dict[str, float]:
         """Makes exemplars count for their class's forgotten images, and lifts rare classes."""

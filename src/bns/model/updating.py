@@ -53,8 +53,8 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
     job.begin("reading images")
     repository = Repository(change, job.say)
     before = read_ledger(change, task)
-    sides = repository.sides(before)
-    intake = take_in(dataset, architecture.image_format, sides, job.say, before)
+    sides, remembered = repository.sides(before), recall(change, task, before)
+    intake = take_in(dataset, architecture.image_format, sides, job.say, before, remembered)
     given = intake.images
     seen = np.isin(given.hashes, before.hashes)
     corrected = int((before.labels[before.rows_of(given.hashes[seen])] != given.labels[seen]).sum())
@@ -83,7 +83,7 @@ def update(change: Change, dataset: Dataset, request: Request, force: bool, job:
     classes = require_two_classes(ledger.labels, f"With these labels, {task.name!r}")
     if dropped := [name for name in old_classes if name not in classes]:
         job.say(f"Every image of class {some(dropped)} now has another label, so that class goes.")
-    images = _merge(given, recall(change, task, before))
+    images = _merge(given, remembered)
     train, held_out = ledger.divide(images)
 
     own = as_source(task)
@@ -176,8 +176,7 @@ def _extend(before: Ledger, intake: Intake, sides: Sides, seed: int, job: Job) -
     own_held_out = before.hashes[before.held_out]
     sides = Sides(np.setdiff1d(sides.trained, own_held_out), sides.held_out)
     groups = _extend_groups(before, intake.images, hashes, job)
-    val = intake.validation
-    return assign_sides(hashes, labels, val, sides, seed, job.say, groups, intake.top_up)
+    return assign_sides(hashes, labels, groups, intake, sides, seed, job.say)
 
 
 def _extend_groups(

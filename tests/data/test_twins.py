@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+from shapes import write_folders
+
+import bns
+from bns.core.images import HASH_DTYPE, ImageFormat, Images
+from bns.data import ReadOptions, open_dataset, twins
+from bns.model import updating
+from bns.model.intake import NO_HASHES, Sides, read_task
+from bns.search.lesson import Lesson
+
+FORMAT = ImageFormat(3, 64)
+
+
+def shot(scene, take, side=96):
+    """A hand-held photo of a scene: each take is moved and exposed a little differently."""
+    field = gaussian_filter(np.random.default_rng(scene).normal(size=(104, 104)), 5)
+    rng = np.random.default_rng([scene, take])
+    top, left = rng.integers(2, 6, 2)
+    view = (field / field.std())[top : top + 96, left : left + 96]
+    grey = ((120 + 30 * view) * rng.uniform(0.6, 1.2) + rng.normal(0, 3, view.shape)).clip(0, 255)
+    return np.asarray(Image.fromarray(grey.astype(np.uint8)).convert("RGB").resize((side, side)))
+
+
+def bursts(scenes, takes, side=96):
+    """Photos and their labels. A scene's number decides its class."""
+    pairs = [(scene, take) for scene in scenes for take in takes]
+    return np.stack([shot(*pair, side) for pair in pairs]), ["ab"[s % 2] for s, _ in pairs]
+
+
+def scenes_of(data, count, takes):
+    """Each picture's scene, by its hash."""
+    with open_dataset(data) as dataset:
+        hashes = dataset.parts["all"].load(FORMAT).images.hashes
+    return dict(zip(hashes.tolist(), np.repeat(range(count), takes).tolist(), strict=True))
+
+
+def read(data, group=None):
+    notes = []
+    with open_dataset(data, ReadOptions(group=group)) as dataset:
+        intake, ledger = read_task(dataset, FORMAT, Sides(NO_HASHES, NO_HASHES), 0, notes.append)
+    return intake, ledger, " ".join(notes)
+
+
+def torn(scene_of, hashes, sides):
+    scenes = np.array([scene_of[key] for key in hashes.tolist()])
+    return {*scenes[sides]} & {*scenes[~sides]}
+
+
+def find(photos, labels, sides=None):
+    hashes = np.array([f"{row:032x}" for row in range(len(labels))], HASH_DTYPE)
+    images = Images(photos.transpose(0, 3, 1, 2), np.array([*labels], object), hashes)
+    sides = np.array(sides or [0] * len(labels))
+    return twins.find_twins(images, twins.sketch(images.pixels), sides).groups(hashes)
+
+
+@pytest.mark.parametrize("group", [None, "none"])
+def test_a_burst_stays_on_one_side_and_in_one_fold_unless_told_otherwise(group):
+    data = bursts(range(20), range(5))
+    scene_of = scenes_of(data, 20, 5)
+    intake, ledger, notes = read(data, group)
+    train, held_out = ledger.divide(intake.images)
+    assert len(held_out) == 10
+    assert bool(torn(scene_of, ledger.hashes, ledger.held_out)) == bool(group)
+    assert bool(torn(scene_of, train.hashes, Lesson(train, held_out).folds() == 0)) == bool(group)
+    assert ("Grouped 100 photos" in notes) == (not group)
+
+
+@pytest.mark.parametrize("data", [bursts(range(60), [0]), bursts(range(20), range(5), side=64)])
+def test_unlike_photos_and_thumbnails_stand_alone(data):
+    _, ledger, notes = read(data)
+    assert ledger.twins is None and not notes
+
+
+def test_what_all_photos_share_makes_no_twins():
+    photos, labels = bursts(range(40), [0])
+    assert find(photos // 4 + shot(99, 0) // 4 * 3, labels) is None
+
+
+def test_val_photos_with_a_twin_in_train_are_left_out(tmp_path):
+    write_folders(tmp_path / "train", *bursts(range(20), range(3)))
+    write_folders(tmp_path / "val", *bursts(range(16, 24), [7]))
+    intake, _, notes = read(tmp_path)
+    assert len(intake.validation) == 4 and "Left out 4 val images" in notes
+
+
+def test_one_burst_for_each_class_can_still_be_learned():
+    _, ledger, _ = read(bursts(range(2), range(12)))
+    for name in "ab":
+        assert 1 <= ledger.held_out[ledger.labels == name].sum() <= 6
+
+
+def test_no_group_joins_a_trained_photo_to_a_held_out_one():
+    groups = find(*bursts(range(10), range(3)), sides=[1, -1, 0] + [1, 1, 0] * 9)
+    assert groups[0] != groups[1] and groups[2] in groups[:2]
+    assert len({*groups}) == 11
+
+
+def test_twins_are_found_where_not_every_pair_is_compared(monkeypatch):
+    monkeypatch.setattr(twins, "_CHUNK", 8)
+    monkeypatch.setattr(twins, "_REACH", 15)
+    groups = find(*bursts(range(40), range(3))).reshape(40, 3)
+    assert (groups == groups[:, :1]).all() and len({*groups[:, 0]}) == 40
+
+
+def test_an_update_puts_a_new_photo_on_the_side_of_its_twins(tmp_path, monkeypatch):
+    ledgers, remember = [], updating.remember
+    monkeypatch.setattr(
+        updating, "remember", lambda *given: ledgers.append(given[1]) or remember(*given)
+    )
+    model = bns.Model(tmp_path / "model")
+    model.learn(bursts(range(20), range(2)), "task", network="mlp", effort=0.02)
+    model.update(bursts(range(30), [2]), effort=0.02, force=True)
+    (ledger,) = ledgers
+    assert len(ledger.hashes) == 70
+    scene_of = scenes_of(bursts(range(30), range(3)), 30, 3)
+    assert not torn(scene_of, ledger.hashes, ledger.held_out)
