@@ -14,6 +14,9 @@ from bns.model import Model
 from bns.search.ablation import Ablation
 from bns.store import Store
 
+_REFRESH_PERIOD = 10
+"""Past this many tasks, all are refreshed only this often, since that costs more as they grow."""
+
 
 class Bns(Learner):
     stores = "new layers per task; held-out and training images"
@@ -45,7 +48,9 @@ class Bns(Learner):
                 advise=False,
                 **self.settings,
             )
-        if self.refreshes and self._count_changes() == self._changes + 1:
+        count = len(self._tasks) + 1
+        due = count < _REFRESH_PERIOD or count % _REFRESH_PERIOD == 0 or count == self.setup.length
+        if self.refreshes and due and self._count_changes() == self._changes + 1:
             self.model.refresh()
         self._tasks.append(task)
         self._changes = self._count_changes()

@@ -9,7 +9,6 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 
 from bns.core.errors import ModelError
-from bns.core.images import Hashes
 from bns.core.records import Task
 from bns.core.route import Weights
 from bns.model.job import Job
@@ -39,6 +38,7 @@ class Offers:
     def __init__(self, snapshot: Snapshot, repository: Repository, job: Job) -> None:
         self._snapshot, self._repository, self._job = snapshot, repository, job
         self._move = cache(self._try)
+        self._seen_by = lru_cache(_COMPANIONS)(repository.trained_into)
         self._bench = lru_cache(1)(self._set_up)
 
     def best(self, task: Task) -> Offer | None:
@@ -108,34 +108,28 @@ class Offers:
 
     def _try(self, name: str, source_name: str) -> Move | None:
         sources = self._repository.sources([source_name])
+        if not sources:
+            return None
         workbench, before_NC = self._bench(name)
-        if not (sources and len(before_NC)):
+        unseen_N = ~np.isin(workbench.lesson.held_out.hashes, self._seen_by(source_name))
+        if not unseen_N.any():
             return None
         own = {
             w for layer in self._snapshot.task(name).version.route.layers for w in layer.weights()
         }
         freed = sum(weights.parameters for weights in own if self._users[weights] <= 1)
         share = freed / sum(weights.parameters for weights in own)
-        return Move(fit_onto(workbench, sources[0]), before_NC, share)
+        return Move(fit_onto(workbench, sources[0], unseen_N), before_NC[unseen_N], share)
 
     def _set_up(self, name: str) -> tuple[Workbench, Floats]:
         self._job.begin(f"trying {name} on newer layers")
         task, lookup, device = self._snapshot.task(name), self._repository.lookup, self._job.device
         route, ledger = task.version.route, read_ledger(self._snapshot, task)
         train, held_out = ledger.divide(recall(self._snapshot, task, ledger))
-        rows = np.searchsorted(self._trained, held_out.hashes)
-        held_out = held_out.take(self._trained.take(rows, mode="clip") != held_out.hashes)
         materials = gather(route.architecture, route.head.classes, (), train)
         lesson = Lesson(train, held_out, ledger.class_weights(train))
         workbench = Workbench(lesson, materials, lookup, device)
-        if not len(held_out):
-            return workbench, np.empty(0)
         return workbench, Predictor(route, lookup, device).logits(held_out.pixels)
-
-    @cached_property
-    def _trained(self) -> Hashes:
-        """Sorted. Such images cannot judge a source, which may have seen them."""
-        return np.sort(np.append(self._repository.sides().trained, b""))
 
     @cached_property
     def _users(self) -> Counter[Weights]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from bns.core.errors import DamagedFileError, ModelError
-from bns.core.images import Images
+from bns.core.images import Hashes, Images
 from bns.core.plan import PRETRAINED, Plan, Source
 from bns.core.records import Task
 from bns.core.route import Architecture, Layer, Lookup
@@ -49,6 +49,12 @@ class Repository:
             np.concatenate([NO_HASHES, *(one.hashes[~one.held_out] for one in ledgers)]),
             np.concatenate([NO_HASHES, *(one.hashes[one.held_out] for one in ledgers)]),
         )
+
+    def trained_into(self, name: str) -> Hashes:
+        """The images that may have shaped a task's layers: its own, and its ancestors'."""
+        lineage = [one for one in (name, *self.tasks[name].version.ancestors) if one in self.tasks]
+        ledgers = self._each(lineage, lambda one: self._ledger(one)).values()
+        return np.concatenate([NO_HASHES, *(one.hashes[~one.held_out] for one in ledgers)])
 
     def allow(self, names: Sequence[str] | None, snapshot: Snapshot) -> tuple[str, ...] | None:
         """Checks the names that a user gave as a task's only sources."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bns.core.plan import Source
 from bns.search.effort import choose_effort
@@ -53,7 +54,8 @@ class Move:
         return before_N - after_N + SIZE_CHARGE * self.freed * before_N.mean()
 
 
-def fit_onto(workbench: Workbench, source: Source) -> Result:
+def fit_onto(workbench: Workbench, source: Source, judges_N: NDArray[np.bool_]) -> Result:
+    """Its outcome covers only those held-out images that are `judges_N`."""
     plan = continuation(source, len(source.layers))
     if not try_head(workbench, source, Kinship()).head_fits:
         plan = replace(plan, head_source=None)
@@ -62,7 +64,10 @@ def fit_onto(workbench: Workbench, source: Source) -> Result:
     trial = Trial(
         materials=materials, plan=plan, recipe=effort.recipe, rows=effort.rows, seed=0, final=True
     )
-    return Result(plan, workbench.run(trial), reward=0.0, flips=False)
+    whole = workbench.run(trial)
+    logits_NC, targets_N = whole.logits_NC[judges_N], whole.targets_N[judges_N]
+    judged = replace(whole, logits_NC=logits_NC, targets_N=targets_N)
+    return Result(plan, judged, reward=0.0, flips=False)
 
 
 def is_justified(move: Move, others: Sequence[Move], tries: int) -> bool:
