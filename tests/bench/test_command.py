@@ -50,6 +50,8 @@ def test_the_campaign_finds_all_its_data_first_and_gives_each_stream_a_folder(
     first = replace(campaign.CAMPAIGN[0][1], data=tmp_path / "femnist.tar.xz")
     assert started[0] == (first, tmp_path / "out/femnist")
     assert [one.data for one, _ in started if one.stream == "mixed"] == [tmp_path]
+    data = {one.stream: one.data for one, _ in started}
+    assert (data["cifar100-50"], data["cifar10-5"]) == (tmp_path / "cifar100", None)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -107,6 +108,16 @@ def test_the_literal_form_trains_every_candidate_in_full_and_resumes(setup, task
     assert torch.equal(whole.policy.mask.bias, resumed.policy.mask.bias)
     pixels = tasks[0].held_out.pixels
     np.testing.assert_array_equal(whole.logits(pixels, 0), resumed.logits(pixels, 0))
+
+
+def test_a_long_stream_is_refreshed_every_tenth_task_and_at_its_end(setup, tasks):
+    learner, learned, refreshed = METHODS["bns"](replace(setup, length=23), {}), [], []
+    learner.model.learn = lambda *data, **options: learned.append(data)
+    learner.model.refresh = lambda: refreshed.append(len(learned))
+    learner._count_changes = lambda: len(learned)
+    for _ in range(23):
+        learner.learn(tasks[0])
+    assert refreshed == [*range(1, 11), 20, 23]
 
 
 def test_flips_are_chosen_by_the_search_once_and_reach_the_task(divide, tmp_path, monkeypatch):

@@ -104,6 +104,23 @@ def test_refresh_moves_a_weak_task_only_where_it_is_allowed_to(
         assert answers(model, "weak") == weak
 
 
+@pytest.mark.parametrize("seen", [False, True])
+def test_refresh_never_judges_layers_by_images_that_shaped_them(tmp_path, force_plan, seen):
+    write_folders(tmp_path / "old/train", *faint(3, seed=0))
+    write_folders(tmp_path / "old/val", *faint(5, seed=1))
+    write_folders(tmp_path / "parent/train", *faint(5, seed=1 if seen else 2))
+    write_folders(tmp_path / "parent/val", *faint(2, seed=3))
+    model = bns.Model(tmp_path / "model")
+    force_plan(Action.NEW)
+    # A private task's images do not keep their side in later tasks.
+    model.learn(tmp_path / "old", private=True, **QUICK)
+    model.learn(tmp_path / "parent", **QUICK)
+    force_plan(Action.REUSE, "parent")
+    model.learn(faint(5, seed=4), "child", **QUICK)
+    (old,) = model.refresh("old", dry_run=True)
+    assert (old.source is None) == seen
+
+
 def test_an_exported_folder_predicts_alike_and_holds_only_weights(taught, tmp_path):
     taught.export(tmp_path / "out")
     exported = bns.Model(tmp_path / "out")

@@ -32,6 +32,9 @@ _FEMNIST = Experiment(
 _MNIST = Experiment(stream="mnist-2", methods=_EVERY, seeds=3, effort=0.3)
 _WHOLE_GENERATOR = {"hnet.generator_span": 8, "hnet.beta": 0.01, "hnet.pace": 1.0}
 """Its authors' 2,000 steps in spite of the few epochs, and what tuning chose at the usual span."""
+_CIFAR = Experiment(
+    stream="cifar100-50", methods=("bns", "hat", "bns-paper"), effort=0.27, always_flip=True
+)
 CAMPAIGN = (
     (("femnist",), _FEMNIST),
     (("mnist",), replace(_MNIST, stream="mnist-5", settings=_WHOLE_GENERATOR)),
@@ -56,9 +59,14 @@ CAMPAIGN = (
             settings={"bns-literal.epochs": 20, "bns-literal.rate": 0.05},
         ),
     ),
+    (("cifar100",), _CIFAR),  # 10 epochs
+    (("cifar10",), replace(_CIFAR, stream="cifar10-5", effort=0.35)),  # 4 epochs
+    (("cifar10",), replace(_CIFAR, stream="cifar10-2", effort=0.55)),  # 4 epochs
 )
 """Each experiment, after the names that its data may have in the folder of datasets."""
 
+_DOWNLOADED = ("cifar100-50", "cifar10-5", "cifar10-2")
+"""Unless the folder has their data. `mixed` needs the others' there in any case."""
 _CLAIMS = {"BNS beats HAT": "hat", "The similarity state helps": "bns-paper-none"}
 _TOLERANCE = 2.0
 _NOT_RUN = "not run"
@@ -70,7 +78,8 @@ def run_campaign(
     """Each stream has a subfolder of `out`."""
     datasets, planned = existing(datasets), []
     for names, experiment in CAMPAIGN:
-        if (data := find_dataset(datasets, *names)) is None:
+        data = find_dataset(datasets, *names)
+        if data is None and experiment.stream not in _DOWNLOADED:
             raise DataError(f"{datasets} has no {' or '.join(names)}. Put that dataset there.")
         planned.append(replace(experiment, data=data))
     for experiment in planned:

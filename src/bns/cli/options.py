@@ -41,8 +41,8 @@ LabelColumn = Annotated[
 Group = Annotated[
     str | None,
     Option(
-        help="Keep alike images on one side of the split: a manifest's column, or a pattern on "
-        "the path such as '{group}_*.jpg'.",
+        help="Keep alike images on one side of the split: a manifest's column, a pattern on "
+        "the path such as '{group}_*.jpg', or none. By default, near twins among photos.",
         rich_help_panel=_READING,
     ),
 ]
