@@ -6,6 +6,7 @@ from shapes import QUICK, answers, files, pictures, write_folders
 
 import bns
 from bns.core.plan import Action
+from bns.model import offers
 from bns.store import Store
 
 
@@ -102,6 +103,20 @@ def test_refresh_moves_a_weak_task_only_where_it_is_allowed_to(
         assert model.heirs("strong") == ("weak",)
         model.rollback("weak")
         assert answers(model, "weak") == weak
+
+
+@pytest.mark.parametrize("thrift", [1, 100])
+def test_thrifty_tasks_that_are_alike_end_on_the_newer_trunk(
+    tmp_path, force_plan, monkeypatch, thrift
+):
+    monkeypatch.setattr(offers, "is_justified", lambda *evidence: False)
+    model = bns.Model(tmp_path / "model")
+    force_plan(Action.NEW)
+    model.learn(pictures("ab"), "old", thrift=thrift, **QUICK)
+    learned = model.learn(pictures("ab", seed=1), "new", thrift=thrift, **QUICK)
+    assert learned.would_gain == (("old",) if thrift > 1 else ())
+    assert [task.gains for task in model.refresh()] == [thrift > 1, False]
+    assert not any(task.gains for task in model.refresh())
 
 
 @pytest.mark.parametrize("seen", [False, True])

@@ -63,7 +63,7 @@ def test_thrift_buys_size_with_accuracy():
 
 def test_only_a_sizeable_task_that_is_like_another_is_spared_the_default_charge():
     alike, unlike = {"a": Kinship(head=0.9)}, {"a": Kinship(probe=0.9)}
-    assert [thrift_among(alike, 600, asked) for asked in (1, 10)] == [0, 9]
+    assert [thrift_among(alike, 600, asked) for asked in (1, 10, 30)] == [0, 0, 20]
     assert thrift_among(alike, 200, 1) == thrift_among(unlike, 600, 1) == 1
 
 
@@ -88,6 +88,12 @@ def test_equal_answers_justify_a_move_only_if_it_saves_storage():
     assert not is_justified(move(0), [], tries=1)
     assert is_justified(move(0, freed=1.0), [], tries=1)
     assert not is_justified(move(4, 4, freed=1.0), [], tries=1)
+
+
+def test_only_a_thrift_above_the_default_pays_for_space_with_accuracy():
+    worse = move(2, 5)
+    assert [worse.is_affordable(thrift) for thrift in (0, 1, 2, 20)] == [False] * 3 + [True]
+    assert not move(1).is_affordable(1)
 
 
 def test_worse_rivals_seldom_move_a_task_with_twenty_held_out_images():

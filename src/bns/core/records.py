@@ -77,6 +77,8 @@ class Task:
     allowed_sources: tuple[str, ...] | None = None
     """None allows every task that is not private."""
     origin: Origin | None = None
+    thrift: float = 1.0
+    """As given to `learn`, for `refresh`."""
 
     def __post_init__(self) -> None:
         if self.current not in (version.number for version in self.versions):

@@ -148,6 +148,7 @@ def learn(
         versions=(version,),
         private=request.private,
         allowed_sources=allowed,
+        thrift=request.thrift,
         origin=Origin(route, version.held_out) if settings.mode == "paper" else None,
     )
     moved = paper.move_onto(task, served, change, job)

@@ -72,10 +72,25 @@ class Offers:
         return tuple(name for name in tasks if name in found)
 
     def _judge(self, task: Task, source: str, move: Move, tries: int, *, pools: bool) -> Offer:
-        justified = is_justified(move, [], tries)
+        justified = is_justified(move, [], tries) or (
+            move.alike and move.is_affordable(task.thrift) and self._replaces(source, task)
+        )
         if pools and move.alike and not justified and move.more_right >= 0:
             justified = is_justified(move, self._companions_moves(task, source), tries)
         return Offer(source, move, justified)
+
+    def _replaces(self, name: str, task: Task) -> bool:
+        """Whether that task's trunk is the newer, and most of this one's is no part of it.
+
+        Moves that only save space must all lead one way, or tasks would trade places for ever.
+        """
+        tasks = self._repository.tasks | {task.name: task}
+        own, offered = task.version.route, tasks[name].version.route
+        trainer_of, order = trainers(tasks.values()), self._snapshot.names
+        newer = order.index(trainer_of[offered.layers]) > order.index(trainer_of[own.layers])
+        weights = {w for layer in own.layers for w in layer.weights()}
+        left = sum(w.parameters for w in weights.difference(offered.weights()))
+        return newer and 2 * left > sum(w.parameters for w in weights)
 
     def _companions_moves(self, task: Task, name: str) -> list[Move]:
         source = self._repository.tasks[name]

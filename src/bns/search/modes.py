@@ -24,6 +24,7 @@ BETA = 0.003
 _PROBE_NOISE = 0.02
 _ENOUGH_TO_TEACH = 500
 """Training images."""
+_WAIVED_THRIFT = 10
 _LARGE_SHARE = 0.25
 """Of the trunk's parameters."""
 
@@ -120,10 +121,10 @@ def default_mode(materials: Materials, held_out: Images, thrift: float = 1.0) ->
 def thrift_among(sources: Mapping[str, Kinship], images: int, asked: float) -> float:
     """Sizeable tasks that are alike keep one trunk between them, by `refresh`.
 
-    Training it further then costs no storage and serves them all, so the usual charge is waived.
+    Training it further then costs no storage and serves them all, so the charge is waived.
     """
     alike = PRETRAINED not in sources and any(one.head_fits for one in sources.values())
-    return max(0.0, asked - 1) if alike and images >= _ENOUGH_TO_TEACH else asked
+    return max(0.0, asked - _WAIVED_THRIFT) if alike and images >= _ENOUGH_TO_TEACH else asked
 
 
 class PaperMode:

@@ -45,13 +45,22 @@ class Move:
 
     def gains(self) -> Floats:
         """For each image, with storage at the price that `learn` pays for it."""
+        before_N, after_N = self._costs()
+        return before_N - after_N + SIZE_CHARGE * self.freed * before_N.mean()
+
+    def is_affordable(self, thrift: float) -> bool:
+        """Whether it costs less than a whole network is worth, at the thrift above the default."""
+        before_N, after_N = self._costs()
+        return thrift > 1 and after_N.mean() <= before_N.mean() * (1 + SIZE_CHARGE * (thrift - 1))
+
+    def _costs(self) -> tuple[Floats, Floats]:
         after_NC, targets_N = self.result.outcome.logits_NC, self.result.outcome.targets_N
         # Both are made equally sure. At its own temperature, one that was lucky on a few images
         # would seem to gain on all.
         equalised = [logits / (logits.std(1).mean() or 1) for logits in (self.before_NC, after_NC)]
         temperature = best_temperature(np.concatenate(equalised), np.tile(targets_N, 2))
         before_N, after_N = (costs(logits, targets_N, temperature) for logits in equalised)
-        return before_N - after_N + SIZE_CHARGE * self.freed * before_N.mean()
+        return before_N, after_N
 
 
 def fit_onto(workbench: Workbench, source: Source, judges_N: NDArray[np.bool_]) -> Result:
