@@ -28,6 +28,7 @@ def run(
     held_out=20,
     budget=UNLIMITED,
     rival_mistakes=None,
+    same_images=True,
 ):
     """Each fold has 100 images. Of only 20 held-out ones, every plan gets all right.
 
@@ -44,6 +45,8 @@ def run(
             mistakes = rival_mistakes[trial.recipe.epochs]
         if len(logits) > 20:
             logits[: mistakes if trial.plan.trains_layers else probe_mistakes] *= -1
+        if adapts and not same_images:
+            logits = logits[::-1]
         targets = np.zeros(len(logits), np.int64)
         facts = {"growth": growth[trial.plan.choices[0].action], "retained": (), "seconds": 0}
         return Outcome(logits_NC=logits, targets_N=targets, mirrored_NC=logits[:0], **facts)
@@ -91,6 +94,19 @@ def test_a_plan_that_beats_the_probe_is_trained_longer_if_that_helps_and_fits(
     winner, trained = run(30, adapted, longer, held_out=200, budget=budget)
     assert trained == trainings
     assert winner.outcome.logits_NC.argmax(1).sum() == mistakes
+
+
+@pytest.mark.parametrize(
+    ("tie", "longer", "action", "trainings"),
+    [
+        (5, 0, Action.SHARE, [4]),
+        (20, 5, Action.SHARE_ADAPT, [4, 4, 10]),
+        (20, 19, Action.SHARE, [4, 4, 10]),
+    ],
+)
+def test_on_a_hard_task_a_full_training_settles_a_tie(tie, longer, action, trainings):
+    winner, trained = run(tie, tie, longer, held_out=100, same_images=False)
+    assert (winner.plan.choices[0].action, trained) == (action, trainings)
 
 
 @pytest.mark.parametrize(("at_length", "action"), [(6, Action.SHARE_ADAPT), (0, Action.REUSE)])

@@ -16,6 +16,9 @@ _ENOUGH_JUDGES = 200
 """With fewer held-out images than this, the training images judge too, by cross-validation."""
 _FEWEST_MISTAKES = 4
 """A probe that makes fewer leaves no room for evidence of a better plan."""
+_HARD_BELOW = 0.9
+"""The probe's accuracy. Half of the images and few epochs understate what such a task can gain,
+so there a tie in the folds is settled by a full training, on the held-out images alone."""
 _SCOUTING_ROWS, _SCOUTING_EPOCHS = 128, 2
 _PROVEN_LENGTH = 2.5
 """Times the epochs. A task that the pretrained features fail often has much more to learn."""
@@ -59,16 +62,19 @@ def improve_on_probe(
         plan, its_folds = leader.plan, [leader.outcome]
     if not folds:
         return _judge_by_held_out(plan, probe, rounds, effort)
+    mode, hard = rounds.mode, to_beat.accuracy < _HARD_BELOW
     for fold in folds:
         if fold == len(its_folds):
             its_folds.append(judge(plan, fold, 0.3 + 0.35 * (fold + 1) / FOLDS))
         theirs, ours = (reduce(Outcome.joined, x[: fold + 1]) for x in (its_folds, probe_folds))
-        if rounds.mode.merit(theirs) <= rounds.mode.merit(ours):
+        if mode.displaces(ours, theirs) if hard else mode.merit(theirs) <= mode.merit(ours):
             return _with(probe, probe_folds)
-    if rounds.mode.displaces(theirs, ours):
+    proven = mode.displaces(theirs, ours)
+    if proven or hard:
         longer = effort.times(_PROVEN_LENGTH)
         (trained,) = rounds.run("training", [plan], longer, until=1.0, final=True)
-        if rounds.mode.displaces(_all(trained, its_folds), to_beat):
+        pooled = _all(trained, its_folds), to_beat
+        if mode.displaces(*(pooled if proven else (trained.outcome, probe.outcome))):
             return _with(trained, its_folds)
     return _with(probe, probe_folds)
 
