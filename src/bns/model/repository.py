@@ -44,7 +44,10 @@ class Repository:
                 self.tasks[name] = task
 
     def sides(self, *more: Ledger) -> Sides:
-        ledgers = [*self._each(self.tasks, lambda name: self._ledger(name)).values(), *more]
+        return self._sides_of(self.tasks, *more)
+
+    def _sides_of(self, names: Iterable[str], *more: Ledger) -> Sides:
+        ledgers = [*self._each(names, lambda name: self._ledger(name)).values(), *more]
         return Sides(
             np.concatenate([NO_HASHES, *(one.hashes[~one.held_out] for one in ledgers)]),
             np.concatenate([NO_HASHES, *(one.hashes[one.held_out] for one in ledgers)]),
@@ -53,8 +56,7 @@ class Repository:
     def trained_into(self, name: str) -> Hashes:
         """The images that may have shaped a task's layers: its own, and its ancestors'."""
         lineage = [one for one in (name, *self.tasks[name].version.ancestors) if one in self.tasks]
-        ledgers = self._each(lineage, lambda one: self._ledger(one)).values()
-        return np.concatenate([NO_HASHES, *(one.hashes[~one.held_out] for one in ledgers)])
+        return self._sides_of(lineage).trained
 
     def allow(self, names: Sequence[str] | None, snapshot: Snapshot) -> tuple[str, ...] | None:
         """Checks the names that a user gave as a task's only sources."""

@@ -50,8 +50,10 @@ class Move:
 
     def is_affordable(self, thrift: float) -> bool:
         """Whether it costs less than a whole network is worth, at the thrift above the default."""
+        if thrift <= 1:
+            return False
         before_N, after_N = self._costs()
-        return thrift > 1 and after_N.mean() <= before_N.mean() * (1 + SIZE_CHARGE * (thrift - 1))
+        return after_N.mean() <= before_N.mean() * (1 + SIZE_CHARGE * (thrift - 1))
 
     def _costs(self) -> tuple[Floats, Floats]:
         after_NC, targets_N = self.result.outcome.logits_NC, self.result.outcome.targets_N
