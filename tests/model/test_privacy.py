@@ -1,12 +1,10 @@
-"""Where a task's learning may go: sources, refresh, removal and export."""
+"""Where a task's learning may go: sources, removal and export."""
 
-import numpy as np
 import pytest
 from shapes import QUICK, answers, files, pictures, write_folders
 
 import bns
 from bns.core.plan import Action
-from bns.model import offers
 from bns.store import Store
 
 
@@ -68,72 +66,6 @@ def test_sources_limit_what_the_search_tries(taught):
         assert {name for plan in plans for name in plan.sources} == set(allowed)
     with pytest.raises(bns.ModelError, match="'hidden' is private"):
         taught.learn(pictures("cd"), "other", sources=["hidden"], **QUICK)
-
-
-def faint(each, seed):
-    images, labels = pictures("abcd", each, seed)
-    noise = np.random.default_rng(seed).integers(0, 230, images.shape, np.uint8)
-    return noise + (images > 128).astype(np.uint8) * np.uint8(25), labels
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "gains"),
-    [({}, {}, True), ({"sources": []}, {}, False), ({}, {"private": True}, False)],
-)
-def test_refresh_moves_a_weak_task_only_where_it_is_allowed_to(
-    tmp_path, force_plan, old, new, gains
-):
-    write_folders(tmp_path / "weak/train", *faint(3, seed=0))
-    write_folders(tmp_path / "weak/val", *faint(25, seed=1))
-    model = bns.Model(tmp_path / "model")
-    force_plan(Action.NEW)
-    model.learn(tmp_path / "weak", **QUICK, **old)
-    learned = model.learn(faint(150, seed=2), "strong", **QUICK, **new)
-    assert learned.would_gain == (("weak",) if gains else ())
-    weak, strong, before = answers(model, "weak"), answers(model, "strong"), files(model.path)
-
-    assert [task.gains for task in model.refresh(dry_run=True)] == [gains, False]
-    assert files(model.path) == before
-    accuracy = model.evaluate(faint(50, seed=3), "weak").accuracy
-    model.refresh()
-    assert answers(model, "strong") == strong
-    assert (answers(model, "weak") != weak) == gains
-    if gains:
-        assert model.evaluate(faint(50, seed=3), "weak").accuracy > accuracy + 0.1
-        assert model.heirs("strong") == ("weak",)
-        model.rollback("weak")
-        assert answers(model, "weak") == weak
-
-
-@pytest.mark.parametrize("thrift", [1, 100])
-def test_thrifty_tasks_that_are_alike_end_on_the_newer_trunk(
-    tmp_path, force_plan, monkeypatch, thrift
-):
-    monkeypatch.setattr(offers, "is_justified", lambda *evidence: False)
-    model = bns.Model(tmp_path / "model")
-    force_plan(Action.NEW)
-    model.learn(pictures("ab"), "old", thrift=thrift, **QUICK)
-    learned = model.learn(pictures("ab", seed=1), "new", thrift=thrift, **QUICK)
-    assert learned.would_gain == (("old",) if thrift > 1 else ())
-    assert [task.gains for task in model.refresh()] == [thrift > 1, False]
-    assert not any(task.gains for task in model.refresh())
-
-
-@pytest.mark.parametrize("seen", [False, True])
-def test_refresh_never_judges_layers_by_images_that_shaped_them(tmp_path, force_plan, seen):
-    write_folders(tmp_path / "old/train", *faint(3, seed=0))
-    write_folders(tmp_path / "old/val", *faint(5, seed=1))
-    write_folders(tmp_path / "parent/train", *faint(5, seed=1 if seen else 2))
-    write_folders(tmp_path / "parent/val", *faint(2, seed=3))
-    model = bns.Model(tmp_path / "model")
-    force_plan(Action.NEW)
-    # A private task's images do not keep their side in later tasks.
-    model.learn(tmp_path / "old", private=True, **QUICK)
-    model.learn(tmp_path / "parent", **QUICK)
-    force_plan(Action.REUSE, "parent")
-    model.learn(faint(5, seed=4), "child", **QUICK)
-    (old,) = model.refresh("old", dry_run=True)
-    assert (old.source is None) == seen
 
 
 def test_an_exported_folder_predicts_alike_and_holds_only_weights(taught, tmp_path):

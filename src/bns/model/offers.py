@@ -48,6 +48,8 @@ class Offers:
         nearest = self._by_likeness(task, others)[:1]
         names = dict.fromkeys([*latest_alike, *list(others)[-1:], *nearest])
         moves = {name: move for name in names if (move := self._move(task.name, name))}
+        if others.keys() - self._repository.tasks.keys():
+            return self.best(task)  # One proved damaged, and may have hidden a sound one.
         offers = [
             self._judge(task, name, move, len(others), pools=name in latest_alike)
             for name, move in moves.items()
