@@ -1,7 +1,7 @@
 """The search on a pretrained network: a linear probe, unless a costlier plan proves better."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from bns.core.plan import Plan
@@ -24,59 +24,76 @@ _PROVEN_LENGTH = 2.5
 """Times the epochs. A task that the pretrained features fail often has much more to learn."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Judged:
+    """A plan trained on all the images, with its outcome on each fold, if there are folds."""
+
+    result: Result
+    folds: Sequence[Outcome]
+
+    @property
+    def evidence(self) -> Outcome:
+        return reduce(Outcome.joined, self.folds, self.result.outcome)
+
+    def as_winner(self) -> Result:
+        return replace(self.result, cross_validated=_pooled(self.folds) if self.folds else None)
+
+
 def improve_on_probe(
     obvious: Sequence[Plan], space: Space, agent: Proposer, rounds: Rounds, effort: Effort
 ) -> Result:
     """The last of the obvious plans trains adapters. The others only fit a head."""
     *probes, adapted = obvious
-    folds: Sequence[int] = range(FOLDS)
     workbench, budget = rounds.workbench, rounds.budget
     both_folds = len(workbench.folds_N[:_SCOUTING_ROWS].unique()) == FOLDS
-    if len(workbench.lesson.held_out) >= _ENOUGH_JUDGES or not both_folds:
-        folds = ()
-
-    def judge(plan: Plan, fold: int, until: float) -> Outcome:
-        return rounds.run("cross-validating", [plan], effort, until=until, fold=fold)[0].outcome
-
-    def fitted(plan: Plan) -> tuple[Result, list[Outcome]]:
-        (result,) = rounds.run("fitting a head", [plan], effort, until=0.1, final=True)
-        return result, [judge(plan, fold, 0.1) for fold in folds]
-
-    probe, probe_folds = fitted(probes[0])
-    for plan in probes[1:] if budget.covers(effort) else ():
-        other, other_folds = fitted(plan)
-        if rounds.mode.displaces(_all(other, other_folds), _all(probe, probe_folds)):
-            probe, probe_folds = other, other_folds
-    to_beat = _all(probe, probe_folds)
-    mistakes = round((1 - to_beat.accuracy) * len(to_beat.targets_N))
+    folds = FOLDS if both_folds and len(workbench.lesson.held_out) < _ENOUGH_JUDGES else 0
+    probe = _best_probe(probes, folds, rounds, effort)
+    mistakes = round((1 - probe.evidence.accuracy) * len(probe.evidence.targets_N))
     if mistakes < _FEWEST_MISTAKES or not budget.covers(*[effort] * (2 if folds else 1)):
-        return _with(probe, probe_folds)
+        return probe.as_winner()
 
-    plan = adapted
-    its_folds: list[Outcome] = []
+    plan, first_fold = adapted, []
     scouts = both_folds and budget.covers(*[effort] * 3)
     if scouts and (rival := _scout(adapted, space, agent, rounds, effort)) != adapted:
         # A short training flatters whole layers, whose low rate disturbs the fitted head less.
         pair = rounds.run("cross-validating", [adapted, rival], effort, until=0.4, fold=0)
         leader = rounds.best(*pair)
-        plan, its_folds = leader.plan, [leader.outcome]
+        plan, first_fold = leader.plan, [leader.outcome]
     if not folds:
-        return _judge_by_held_out(plan, probe, rounds, effort)
-    mode, hard = rounds.mode, to_beat.accuracy < _HARD_BELOW
-    for fold in folds:
-        if fold == len(its_folds):
-            its_folds.append(judge(plan, fold, 0.3 + 0.35 * (fold + 1) / FOLDS))
-        theirs, ours = (reduce(Outcome.joined, x[: fold + 1]) for x in (its_folds, probe_folds))
+        return _judge_by_held_out(plan, probe.result, rounds, effort)
+    return _judge_by_folds(plan, first_fold, probe, rounds, effort).as_winner()
+
+
+def _best_probe(plans: Sequence[Plan], folds: int, rounds: Rounds, effort: Effort) -> _Judged:
+    def fitted(plan: Plan) -> _Judged:
+        (result,) = rounds.run("fitting a head", [plan], effort, until=0.1, final=True)
+        return _Judged(result, [_on_fold(plan, fold, 0.1, rounds, effort) for fold in range(folds)])
+
+    best = fitted(plans[0])
+    for other in map(fitted, plans[1:] if rounds.budget.covers(effort) else ()):
+        if rounds.mode.displaces(other.evidence, best.evidence):
+            best = other
+    return best
+
+
+def _judge_by_folds(
+    plan: Plan, known: Sequence[Outcome], probe: _Judged, rounds: Rounds, effort: Effort
+) -> _Judged:
+    """`known` are the plan's outcomes on those of the first folds that have been run."""
+    mode, hard, folds = rounds.mode, probe.evidence.accuracy < _HARD_BELOW, list(known)
+    for done in range(1, FOLDS + 1):
+        if len(folds) < done:
+            folds.append(_on_fold(plan, done - 1, 0.3 + 0.35 * done / FOLDS, rounds, effort))
+        theirs, ours = _pooled(folds[:done]), _pooled(probe.folds[:done])
         if mode.displaces(ours, theirs) if hard else mode.merit(theirs) <= mode.merit(ours):
-            return _with(probe, probe_folds)
+            return probe
     proven = mode.displaces(theirs, ours)
-    if proven or hard:
-        longer = effort.times(_PROVEN_LENGTH)
-        (trained,) = rounds.run("training", [plan], longer, until=1.0, final=True)
-        pooled = _all(trained, its_folds), to_beat
-        if mode.displaces(*(pooled if proven else (trained.outcome, probe.outcome))):
-            return _with(trained, its_folds)
-    return _with(probe, probe_folds)
+    if not (proven or hard):
+        return probe
+    (result,) = rounds.run("training", [plan], effort.times(_PROVEN_LENGTH), until=1.0, final=True)
+    trained = _Judged(result, folds)
+    pair = (trained.evidence, probe.evidence) if proven else (result.outcome, probe.result.outcome)
+    return trained if mode.displaces(*pair) else probe
 
 
 def _judge_by_held_out(plan: Plan, probe: Result, rounds: Rounds, effort: Effort) -> Result:
@@ -100,9 +117,9 @@ def _scout(adapted: Plan, space: Space, agent: Proposer, rounds: Rounds, effort:
     return rounds.best(*(r for r in results if r.plan.trains_layers)).plan
 
 
-def _all(result: Result, folds: Sequence[Outcome]) -> Outcome:
-    return reduce(Outcome.joined, folds, result.outcome)
+def _on_fold(plan: Plan, fold: int, until: float, rounds: Rounds, effort: Effort) -> Outcome:
+    return rounds.run("cross-validating", [plan], effort, until=until, fold=fold)[0].outcome
 
 
-def _with(result: Result, folds: Sequence[Outcome]) -> Result:
-    return replace(result, cross_validated=reduce(Outcome.joined, folds) if folds else None)
+def _pooled(outcomes: Sequence[Outcome]) -> Outcome:
+    return reduce(Outcome.joined, outcomes)
