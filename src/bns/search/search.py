@@ -13,7 +13,7 @@ from bns.search.rounds import Result, Rounds
 from bns.search.space import Space, Step, locked_depth
 from bns.search.state import Kinship
 
-_SCOUTING_SHARE = 1 / 16
+SCOUTING_SHARE = 1 / 16
 _HEAT_SHARE = 1 / 5
 _CHALLENGERS_IN_HEAT = 3
 _NEGLIGIBLE_MISTAKES = 0.1
@@ -47,7 +47,7 @@ def search(space: Space, agent: Proposer, rounds: Rounds, effort: Effort) -> Res
     if PRETRAINED in space.sources:
         return improve_on_probe(obvious, space, agent, rounds, effort)
     budget, finalists = rounds.budget, obvious[:1]
-    scouting, heat = effort.shortened(_SCOUTING_SHARE), effort.shortened(_HEAT_SHARE)
+    scouting, heat = effort.shortened(SCOUTING_SHARE), effort.shortened(_HEAT_SHARE)
     to_follow = [effort, *[heat] * (1 + _CHALLENGERS_IN_HEAT)]
     if space.sources and budget.covers(*to_follow, *[scouting] * len(obvious)):
         scouted = _scout(obvious, space, agent, rounds, scouting, to_follow)
