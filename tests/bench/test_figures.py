@@ -14,7 +14,7 @@ from bns.bench.tables import tables, write_tables
 from bns.core.route import Architecture
 
 
-def write_runs(out, finals, stream="femnist", network="mlp", stores="a network"):
+def write_runs(out, finals, stream="femnist", network="mlp", stores="a network", on="abacus"):
     """`finals` has each method's last accuracy on both of two tasks, seed by seed."""
     architecture = Architecture(network, 1, 28)
     conditions = Conditions(
@@ -29,7 +29,7 @@ def write_runs(out, finals, stream="femnist", network="mlp", stores="a network")
                 settings={"pace": 0.3} if method == "hat" else {},
                 stores=stores,
                 uses_imagenet=False,
-                hardware="abacus",
+                hardware=on,
                 accuracy=[[final + 1], [final, final]],
                 epochs=[3, 4],
                 seconds=[1.0, 2.0],
@@ -69,6 +69,13 @@ def test_a_result_is_a_mean_over_seeds_beside_the_papers_figure(tmp_path):
 def test_the_tables_give_the_settings_of_the_methods_that_have_any(tmp_path):
     made = tables(write_runs(tmp_path, {"independent": [40], "hat": [50]}))
     assert [t.rows for t in made if "settings" in t.header] == [[("hat", "pace 0.3")]]
+
+
+def test_the_tables_say_which_methods_ran_on_which_hardware(tmp_path):
+    write_runs(tmp_path, {"independent": [40], "bns": [60]})
+    made = tables(write_runs(tmp_path, {"hat": [50]}, on="slide rule"))
+    (rows,) = (table.rows for table in made if "measured on" in table.header)
+    assert dict(rows) == {"abacus": "independent, bns", "slide rule": "hat"}
 
 
 def test_a_users_text_stays_text_in_every_format(tmp_path):

@@ -60,8 +60,8 @@ CAMPAIGN = (
         ),
     ),
     (("cifar100",), _CIFAR),  # 10 epochs
-    (("cifar10",), replace(_CIFAR, stream="cifar10-5", effort=0.35)),  # 4 epochs
-    (("cifar10",), replace(_CIFAR, stream="cifar10-2", effort=0.55)),  # 4 epochs
+    (("cifar10",), replace(_CIFAR, stream="cifar10-5", effort=1.0)),  # 11 epochs
+    (("cifar10",), replace(_CIFAR, stream="cifar10-2", effort=1.0)),  # 7 epochs
 )
 """Each experiment, after the names that its data may have in the folder of datasets."""
 

@@ -79,13 +79,11 @@ def _describe(folder: Path, report: Report) -> StreamReport:
             "Move out those that were copied from another stream."
         )
     splits = records.read(folder / "seed-0/splits.json", list[Split]) or []
-    hardware = dict.fromkeys(name for result in report.results for name in result.hardware)
     facts = [
         f"{architecture.network} at {architecture.size} px",
         f"effort {conditions.effort:g}",
         *(["each seed has its own order of tasks"] if conditions.shuffle else []),
         *(["the baselines have flips on every task"] if conditions.always_flip else []),
-        *hardware,
     ]
     return StreamReport(
         name=_name(folder),

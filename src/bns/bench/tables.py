@@ -113,14 +113,20 @@ def tables(report: Report) -> list[Table]:
                 if result.actions
             ],
         ),
+        Table(
+            "Hardware: times compare only within a row",
+            ("measured on", "methods"),
+            [
+                (name, ", ".join(one.method for one in results if name in one.hardware))
+                for name in dict.fromkeys(name for one in results for name in one.hardware)
+            ],
+        ),
     ]
     return [table for table in made if table.rows]
 
 
 def markdown(report: Report) -> str:
-    hardware = dict.fromkeys(name for result in report.results for name in result.hardware)
-    footer = f"Measured on: {as_markdown('; '.join(hardware))}.\n"
-    return "\n".join([*(table.markdown() for table in tables(report)), footer])
+    return "\n".join(table.markdown() for table in tables(report))
 
 
 def write_tables(report: Report, out: Path) -> None:
