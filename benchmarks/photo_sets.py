@@ -2,7 +2,8 @@
 
     python benchmarks/photo_sets.py OUT ANTS TRASHNET TILES ELPV
 
-The arguments are checkouts of the sets that docs/measurements.md names.
+The arguments are checkouts of the sets that docs/measurements.md names. OUT/more has six smaller
+tasks, which make a stream of ten, from photos that the first four do not use.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-TRAIN, TEST = 400, 300
+TRAIN, TEST, SMALL = 400, 300, 150
 Photos = Sequence[tuple[Path, str]]
 
 
@@ -23,10 +24,11 @@ def write(folder: Path, train: Photos, test: Photos) -> None:
             shutil.copy(file, folder / part / label)
 
 
-def deal(photos: Photos, subject: Callable[[Path], object]) -> tuple[Photos, Photos]:
-    """Photos of one subject stay on one side."""
+def deal(folder: Path, photos: Photos, subject: Callable[[Path], object]) -> Photos:
+    """Photos of one subject stay on one side. Returns those that are left."""
     order = sorted(photos, key=lambda photo: random.Random(str(subject(photo[0]))).random())
-    return order[:TRAIN], order[-TEST:]
+    write(folder, order[:TRAIN], order[-TEST:])
+    return order[TRAIN:-TEST]
 
 
 def in_folders(folder: Path) -> Photos:
@@ -46,15 +48,26 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     at = parser.parse_args()
     write(at.out / "ants", in_folders(at.ants / "train"), in_folders(at.ants / "val"))
-    write(at.out / "trash", *deal(in_folders(at.trash / "dataset-resized"), lambda f: f.name))
+    trash = deal(at.out / "trash", in_folders(at.trash / "dataset-resized"), lambda f: f.name)
 
     tiles = [(file, file.parts[-3]) for file in sorted(at.tiles.glob("MT_*/Imgs/*.jpg"))]
-    write(at.out / "tiles", *deal(tiles, tile_numbers([file for file, _ in tiles]).get))
+    tiles = deal(at.out / "tiles", tiles, tile_numbers([file for file, _ in tiles]).get)
 
     labels = next(at.elpv.rglob("labels.csv"))
     rows = (line.split() for line in labels.read_text().splitlines())
-    cells = [(labels.parent / name, "faulty" if float(p) > 0.5 else "sound") for name, p, _ in rows]
-    write(at.out / "cells", *deal(cells, lambda file: file.name))
+    facts = {labels.parent / name: (float(fault), kind) for name, fault, kind in rows}
+    cells = [(file, "faulty" if fault > 0.5 else "sound") for file, (fault, _) in facts.items()]
+    cells = deal(at.out / "cells", cells, lambda file: file.name)
+
+    more = {
+        "-or-".join(pair): [photo for photo in trash if photo[1] in pair]
+        for pair in (("glass", "plastic"), ("cardboard", "paper"), ("metal", "trash"))
+    }
+    more["tile-defects"] = [photo for photo in tiles if photo[1] != "MT_Free"]
+    more["cell-kinds"] = [(file, facts[file][1]) for file, _ in cells]
+    more["cell-grades"] = [(file, f"{3 * facts[file][0]:.0f}") for file, _ in reversed(cells)]
+    for name, photos in more.items():
+        write(at.out / "more" / name, photos[:SMALL], photos[SMALL : 2 * SMALL])
 
 
 if __name__ == "__main__":

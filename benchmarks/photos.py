@@ -23,9 +23,12 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 import bns
+from bns.bench.meters import hardware
 from bns.model.architecture import PHOTO_NETWORK
+from bns.training.hardware import mixed_precision
 
 SIZE, EPOCHS, BATCH = 154, 10, 16
+CPU = torch.device("cpu")
 RATES = (1e-5, 3e-5, 1e-4)
 AUGMENT = v2.Compose([v2.RandomResizedCrop(SIZE, (0.6, 1.0)), v2.RandomHorizontalFlip()])
 
@@ -78,14 +81,16 @@ def fine_tune(x: Tensor, y: Tensor, rate: float, seed: int) -> nn.Module:
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(y)).split(BATCH):
             batch = torch.stack([AUGMENT(image) for image in x[rows]])
-            nn.functional.cross_entropy(model(batch), y[rows]).backward()
+            with mixed_precision(CPU):  # As in bns, so that the times compare.
+                loss = nn.functional.cross_entropy(model(batch), y[rows])
+            loss.backward()
             optimiser.step()
             schedule.step()
             optimiser.zero_grad()
     return model
 
 
-def tune_rate(data: Path) -> float:
+def tune_rate(data: Path) -> dict[str, float]:
     """On a fifth of the training photos."""
     x, y = parts(data)[0]()
     judges = torch.arange(len(y)) % 5 == 0
@@ -94,17 +99,15 @@ def tune_rate(data: Path) -> float:
         model = fine_tune(x[~judges], y[~judges], rate, seed=0)
         return float(nn.functional.cross_entropy(outputs(model, x[judges]), y[judges]))
 
-    return min(RATES, key=loss)
+    return {"rate": min(RATES, key=loss)}
 
 
 def fine_tuning(data: Path, rate: float, seed: int) -> dict[str, float]:
     (train, test), start = parts(data), time.process_time()
     model = fine_tune(*train(), rate, seed)
     seconds, (x, y) = time.process_time() - start, test()
-    return {
-        "accuracy": float((outputs(model, x).argmax(1) == y).float().mean()),
-        "seconds": seconds,
-    }
+    accuracy = float((outputs(model, x).argmax(1) == y).float().mean())
+    return {"accuracy": accuracy, "seconds": seconds, "rate": rate}
 
 
 def ours(data: Path, model: bns.Model, seed: int) -> dict[str, object]:
@@ -114,6 +117,7 @@ def ours(data: Path, model: bns.Model, seed: int) -> dict[str, object]:
     return {
         "accuracy": tested.accuracy,
         "balanced_accuracy": tested.balanced_accuracy,
+        "held_out_accuracy": learned.held_out_accuracy,
         "seconds": seconds,
         "added": learned.added_parameters / learned.parameters,
         "actions": [choice.action for choice in learned.plan.choices],
@@ -130,10 +134,10 @@ def main() -> None:
     asked = parser.parse_args()
     asked.out.mkdir(parents=True, exist_ok=True)
 
-    def kept(name: str, make: Callable[..., object], *arguments: object):
+    def kept(name: str, make: Callable[..., dict], *arguments: object) -> dict:
         file = asked.out / f"{name}.json"
         if not file.exists():
-            file.write_text(json.dumps(make(*arguments)))
+            file.write_text(json.dumps(make(*arguments) | {"hardware": hardware(CPU)}) + "\n")
         return json.loads(file.read_text())
 
     def run(method: str, data: Path, seed: int) -> dict[str, float]:
@@ -142,7 +146,7 @@ def main() -> None:
             return kept(name, ours, data, bns.Model(asked.out / f"model-{seed}"), seed)
         if method == "probe":
             return kept(f"{data.name}-probe", probe, data)
-        rate = asked.rate or kept(f"{data.name}-rate", tune_rate, data)
+        rate = asked.rate or kept(f"{data.name}-rate", tune_rate, data)["rate"]
         return kept(name, fine_tuning, data, rate, seed)
 
     for method in asked.methods:
