@@ -98,10 +98,10 @@ def test_no_group_joins_a_trained_photo_to_a_held_out_one():
     assert len({*groups}) == 11
 
 
-def test_a_photo_is_no_twin_of_one_in_another_class():
+def test_look_alikes_stay_together_whatever_their_labels():
     photos, _ = bursts(range(10), range(4))
-    groups = find(photos, "aabb" * 10).reshape(20, 2)
-    assert (groups == groups[:, :1]).all() and len({*groups[:, 0]}) == 20
+    groups = find(photos, "aabb" * 10).reshape(10, 4)
+    assert (groups == groups[:, :1]).all() and len({*groups[:, 0]}) == 10
 
 
 def test_twins_are_found_where_not_every_pair_is_compared(monkeypatch):

@@ -58,22 +58,22 @@ def find_twins(images: Images, sketches_NF: Sketches, sides_N: NDArray[np.int_])
     """`sides_N` is 1 for a photo that must be trained on, -1 if it must be held out, or else 0.
 
     No group joins those two, or takes over half of a class, so the groups can always be split.
-    Nor does one span classes: a twin with another label flatters nothing, and with it a rare
-    class's held-out photos would take dozens of a common class's out of the training.
+    Otherwise labels play no part. Grouped class by class, look-alikes would be trained on under
+    one label and judged under another, and the network that learned most would look worst.
     """
     labels, largest = images.labels.tolist(), max(_LONGEST_BURST, len(images) // 10)
     class_sizes = Counter(labels)
     forest = DisjointSet(range(len(images)))
-    sides = sides_N.tolist()
+    classes, sides = [Counter([label]) for label in labels], sides_N.tolist()
     # What all the photos share, such as a fixture, makes no twins.
     for _, *pair in sorted(_alike_pairs(_unit(sketches_NF - sketches_NF.mean(0)))):
         one, other = (forest[row] for row in pair)
-        if one == other or labels[one] != labels[other] or sides[one] * sides[other] < 0:
+        if one == other or sides[one] * sides[other] < 0:
             continue
-        size = forest.subset_size(one) + forest.subset_size(other)
-        if size <= min(largest, class_sizes[labels[one]] / 2):
+        joined = classes[one] + classes[other]
+        if joined.total() <= largest and all(2 * joined[c] <= class_sizes[c] for c in joined):
             forest.merge(one, other)
-            sides[forest[one]] = sides[one] or sides[other]
+            classes[forest[one]], sides[forest[one]] = joined, sides[one] or sides[other]
     groups = [images.hashes[sorted(rows)] for rows in forest.subsets() if len(rows) > 1]
     numbers = lone_numbers(np.array([hashes[0] for hashes in groups])).tolist()
     pairs = zip(groups, numbers, strict=True)
