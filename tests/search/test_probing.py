@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bns.core.events import ignore
-from bns.core.plan import PRETRAINED, Action
+from bns.core.plan import PRETRAINED, Action, Choice
 from bns.search.agent import Proposer
 from bns.search.budget import UNLIMITED, Budget, Pace
 from bns.search.effort import Effort
@@ -29,10 +29,12 @@ def run(
     budget=UNLIMITED,
     rival_mistakes=None,
     same_images=True,
+    nearest_mistakes=None,
 ):
     """Each fold has 100 images. Of only 20 held-out ones, every plan gets all right.
 
-    `rival_mistakes`, by epochs, are those of a plan from the agent.
+    `rival_mistakes`, by epochs, are those of a plan from the agent, and `nearest_mistakes` those
+    of a probe on an earlier task's layers.
     """
     trained, growth = [], {Action.SHARE: 1, Action.SHARE_ADAPT: 10, Action.REUSE: 100}
 
@@ -43,8 +45,11 @@ def run(
         mistakes = adapted_mistakes if trial.recipe.epochs == 4 else longer_mistakes
         if trial.plan.choices[0].action is Action.REUSE:
             mistakes = rival_mistakes[trial.recipe.epochs]
+        if not trial.plan.trains_layers:
+            on_earlier = trial.plan.choices[0].sources == ("earlier",)
+            mistakes = nearest_mistakes if on_earlier else probe_mistakes
         if len(logits) > 20:
-            logits[: mistakes if trial.plan.trains_layers else probe_mistakes] *= -1
+            logits[:mistakes] *= -1
         if adapts and not same_images:
             logits = logits[::-1]
         targets = np.zeros(len(logits), np.int64)
@@ -55,7 +60,8 @@ def run(
     workbench = SimpleNamespace(lesson=lesson, materials=None, folds_N=torch.arange(200) % 2)
     executor = SimpleNamespace(workbench=workbench, run=lambda trials, _: [*map(outcome, trials)])
     rounds = Rounds(executor, DefaultMode(1e-5, np.ones(2)), 0, ignore, budget=budget)
-    space = Space(steps=(Step(tuple(Action), 1.0),), sources={PRETRAINED: Kinship()})
+    sources = {PRETRAINED: Kinship()} | ({"earlier": Kinship(latest=1)} if nearest_mistakes else {})
+    space = Space(steps=(Step(tuple(Action), 1.0),), sources=sources)
     effort = Effort(recipe=Recipe(epochs=4, batch=8, rate=1e-3), rows=200, rounds=1)
     agent = Proposer()
     if rival_mistakes:
@@ -113,3 +119,9 @@ def test_on_a_hard_task_a_full_training_settles_a_tie(tie, longer, action, train
 def test_the_agents_plan_must_keep_its_early_lead(at_length, action):
     winner, _ = run(20, 6, 6, rival_mistakes={2: 0, 4: at_length, 10: 0})
     assert winner.plan.choices[0].action is action
+
+
+@pytest.mark.parametrize(("nearest", "start"), [(25, PRETRAINED), (15, "earlier")])
+def test_adapters_start_from_the_layers_with_the_better_probe(nearest, start):
+    winner, _ = run(20, 4, nearest_mistakes=nearest)
+    assert winner.plan.choices == (Choice(Action.SHARE_ADAPT, (start,)),)

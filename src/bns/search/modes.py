@@ -70,9 +70,7 @@ class DefaultMode:
 
         shared, reused = [Action.SHARE] * len(steps), [Action.REUSE] * len(steps)
         if PRETRAINED in sources:
-            adapted = [Action.SHARE_ADAPT] * len(steps)
-            pairs = [(PRETRAINED, shared), (nearest[0], shared), (nearest[0], adapted)]
-            return [space.from_source(*pair) for pair in pairs]
+            return [space.from_source(name, shared) for name in (PRETRAINED, *nearest)]
         # Above convolutions, dense layers hold nearly all the weights and little of the task.
         usual = adapting(steps[0].convolutional and not step.convolutional for step in steps)
         light = adapting(step.share > _LARGE_SHARE for step in steps)

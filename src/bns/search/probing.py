@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from bns.core.plan import Plan
+from bns.core.plan import Action, Plan
 from bns.search.agent import Proposer
 from bns.search.effort import Effort
 from bns.search.lesson import FOLDS
@@ -40,18 +40,25 @@ class _Judged:
 
 
 def improve_on_probe(
-    obvious: Sequence[Plan], space: Space, agent: Proposer, rounds: Rounds, effort: Effort
+    probes: Sequence[Plan], space: Space, agent: Proposer, rounds: Rounds, effort: Effort
 ) -> Result:
-    """The last of the obvious plans trains adapters. The others only fit a head."""
-    *probes, adapted = obvious
+    """`probes` only fit a head, and the first is the plan to beat."""
     workbench, budget = rounds.workbench, rounds.budget
     both_folds = len(workbench.folds_N[:_SCOUTING_ROWS].unique()) == FOLDS
     folds = FOLDS if both_folds and len(workbench.lesson.held_out) < _ENOUGH_JUDGES else 0
-    probe = _best_probe(probes, folds, rounds, effort)
+    fitted = _fit_probes(probes, folds, rounds, effort)
+    probe = fitted[0]
+    for other in fitted[1:]:
+        if rounds.mode.displaces(other.evidence, probe.evidence):
+            probe = other
     mistakes = round((1 - probe.evidence.accuracy) * len(probe.evidence.targets_N))
     if mistakes < _FEWEST_MISTAKES or not budget.covers(*[effort] * (2 if folds else 1)):
         return probe.as_winner()
 
+    # The nearest task may still be unrelated, and its adapters a worse start than none.
+    start = max(fitted, key=lambda one: rounds.mode.merit(one.evidence)).result.plan
+    (source,) = start.choices[-1].sources
+    adapted = space.from_source(source, [Action.SHARE_ADAPT] * len(space.steps))
     plan, first_fold = adapted, []
     scouts = both_folds and budget.covers(*[effort] * 3)
     if scouts and (rival := _scout(adapted, space, agent, rounds, effort)) != adapted:
@@ -64,16 +71,12 @@ def improve_on_probe(
     return _judge_by_folds(plan, first_fold, probe, rounds, effort).as_winner()
 
 
-def _best_probe(plans: Sequence[Plan], folds: int, rounds: Rounds, effort: Effort) -> _Judged:
+def _fit_probes(plans: Sequence[Plan], folds: int, rounds: Rounds, effort: Effort) -> list[_Judged]:
     def fitted(plan: Plan) -> _Judged:
         (result,) = rounds.run("fitting a head", [plan], effort, until=0.1, final=True)
         return _Judged(result, [_on_fold(plan, fold, 0.1, rounds, effort) for fold in range(folds)])
 
-    best = fitted(plans[0])
-    for other in map(fitted, plans[1:] if rounds.budget.covers(effort) else ()):
-        if rounds.mode.displaces(other.evidence, best.evidence):
-            best = other
-    return best
+    return [fitted(plans[0]), *map(fitted, plans[1:] if rounds.budget.covers(effort) else ())]
 
 
 def _judge_by_folds(
