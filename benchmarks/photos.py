@@ -25,6 +25,7 @@ from torchvision.transforms import v2
 import bns
 from bns.bench.meters import hardware
 from bns.model.architecture import PHOTO_NETWORK
+from bns.search.evidence import costs
 from bns.training.hardware import mixed_precision
 
 SIZE, EPOCHS, BATCH = 154, 10, 16
@@ -90,16 +91,17 @@ def fine_tune(x: Tensor, y: Tensor, rate: float, seed: int) -> nn.Module:
     return model
 
 
-def tune_rate(data: Path) -> dict[str, float]:
-    """On a fifth of the training photos."""
+def tune_rate(data: Path) -> dict[str, object]:
+    """On a fifth of the training photos, by bns's own measure. A log loss favours the timid."""
     x, y = parts(data)[0]()
     judges = torch.arange(len(y)) % 5 == 0
 
-    def loss(rate: float) -> float:
+    def cost(rate: float) -> float:
         model = fine_tune(x[~judges], y[~judges], rate, seed=0)
-        return float(nn.functional.cross_entropy(outputs(model, x[judges]), y[judges]))
+        return float(costs(outputs(model, x[judges]).numpy(), y[judges].numpy()).mean())
 
-    return {"rate": min(RATES, key=loss)}
+    found = {rate: cost(rate) for rate in RATES}
+    return {"rate": min(RATES, key=found.__getitem__), "costs": found}
 
 
 def fine_tuning(data: Path, rate: float, seed: int) -> dict[str, float]:
