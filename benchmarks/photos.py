@@ -3,6 +3,7 @@
     python benchmarks/photos.py OUT SET... [--seeds 0 1 2] [--methods bns probe fine-tuning]
 
 Each SET has class folders under `train` and `test`. Finished figures in OUT are not made again.
+The method `auto`, after `bns`, counts the test photos for which `--task auto` picks their own task.
 """
 
 import argparse
@@ -126,6 +127,12 @@ def ours(data: Path, model: bns.Model, seed: int) -> dict[str, object]:
     }
 
 
+def picks(data: Path, model: bns.Model) -> dict[str, float]:
+    start, tasks = time.process_time(), model.predict(data / "test", "auto").tasks
+    right = mean(task == data.name for task in tasks)
+    return {"accuracy": right, "seconds": time.process_time() - start}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
@@ -146,6 +153,8 @@ def main() -> None:
         name = f"{data.name}-{method}-{seed}"
         if method == "bns":
             return kept(name, ours, data, bns.Model(asked.out / f"model-{seed}"), seed)
+        if method == "auto":
+            return kept(name, picks, data, bns.Model(asked.out / f"model-{seed}"))
         if method == "probe":
             return kept(f"{data.name}-probe", probe, data)
         rate = asked.rate or kept(f"{data.name}-rate", tune_rate, data)["rate"]

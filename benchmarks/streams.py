@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bns import ReadOptions
+from bns.data import open_dataset
+
 Arguments = Sequence[str | Path]
 
 
@@ -24,20 +27,10 @@ def tasks_of(stream: str, data: Path) -> list[tuple[Arguments, Arguments]]:
         train, test = (sorted((data / part).glob("*.json")) for part in ("train", "test"))
         return [([a], [b]) for a, b in zip(train, test, strict=True)]
     names = [str(digit) for digit in range(10)]
-    if stream == "cifar100-first5":
-        names = [
-            "apple",
-            "aquarium_fish",
-            "baby",
-            "bear",
-            "beaver",
-            "bed",
-            "bee",
-            "beetle",
-            "bicycle",
-            "bottle",
-        ]
-    pairs = [[data, "--classes", ",".join(names[first : first + 2])] for first in range(0, 10, 2)]
+    if stream == "cifar100-first10":
+        with open_dataset(data, ReadOptions()) as dataset:
+            names = sorted(dataset.parts["train"].counts())[:20]
+    pairs = [[data, "--classes", f"{a},{b}"] for a, b in zip(names[::2], names[1::2], strict=True)]
     return list(zip(pairs, pairs, strict=True))
 
 
@@ -45,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Further options go to `bns learn`.", allow_abbrev=False
     )
-    parser.add_argument("stream", choices=["femnist", "mnist-5", "cifar100-first5"])
+    parser.add_argument("stream", choices=["femnist", "mnist-5", "cifar100-first10"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", type=Path, help="keeps the model here; a run resumes from it")
     arguments, learn_options = parser.parse_known_args()
