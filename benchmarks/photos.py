@@ -31,7 +31,7 @@ from bns.training.hardware import mixed_precision
 
 SIZE, EPOCHS, BATCH = 154, 10, 16
 CPU = torch.device("cpu")
-RATES = (1e-5, 3e-5, 1e-4)
+RATES = (1e-6, 3e-6, 1e-5, 3e-5, 1e-4)
 AUGMENT = v2.Compose([v2.RandomResizedCrop(SIZE, (0.6, 1.0)), v2.RandomHorizontalFlip()])
 
 
@@ -92,17 +92,20 @@ def fine_tune(x: Tensor, y: Tensor, rate: float, seed: int) -> nn.Module:
     return model
 
 
-def tune_rate(data: Path) -> dict[str, object]:
+def try_rate(data: Path, rate: float) -> dict[str, float]:
     """On a fifth of the training photos, by bns's own measure. A log loss favours the timid."""
     x, y = parts(data)[0]()
     judges = torch.arange(len(y)) % 5 == 0
+    model = fine_tune(x[~judges], y[~judges], rate, seed=0)
+    return {"cost": float(costs(outputs(model, x[judges]).numpy(), y[judges].numpy()).mean())}
 
-    def cost(rate: float) -> float:
-        model = fine_tune(x[~judges], y[~judges], rate, seed=0)
-        return float(costs(outputs(model, x[judges]).numpy(), y[judges].numpy()).mean())
 
-    found = {rate: cost(rate) for rate in RATES}
-    return {"rate": min(RATES, key=found.__getitem__), "costs": found}
+def tune_rate(cost: Callable[[float], float]) -> float:
+    """From the middle of RATES to one that is better than both its neighbours."""
+    here = len(RATES) // 2
+    while (best := min(RATES[max(0, here - 1) : here + 2], key=cost)) != RATES[here]:
+        here = RATES.index(best)
+    return best
 
 
 def fine_tuning(data: Path, rate: float, seed: int) -> dict[str, float]:
@@ -157,7 +160,9 @@ def main() -> None:
             return kept(name, picks, data, bns.Model(asked.out / f"model-{seed}"))
         if method == "probe":
             return kept(f"{data.name}-probe", probe, data)
-        rate = asked.rate or kept(f"{data.name}-rate", tune_rate, data)["rate"]
+        rate = asked.rate or tune_rate(
+            lambda rate: kept(f"{data.name}-rate-{rate}", try_rate, data, rate)["cost"]
+        )
         return kept(name, fine_tuning, data, rate, seed)
 
     for method in asked.methods:
