@@ -17,7 +17,7 @@ from bns.bench.campaign import CAMPAIGN
 from bns.bench.product import Bns
 from bns.bench.reading import find_dataset
 
-CURVES = {"femnist": (3, (3, 10)), "cifar100-first10": (1, (10,))}
+CURVES = {"femnist": (3, (3, 10)), "cifar100-first10": (1, (10, 100))}
 """For each stream, the seeds and the values beside the default."""
 
 
