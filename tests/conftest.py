@@ -82,3 +82,9 @@ def timm_folder(tmp_path):
         return folder
 
     return save
+
+
+@pytest.fixture
+def fp32(monkeypatch):
+    """For tests that need one outcome on every CPU: bf16 takes a tiny training elsewhere."""
+    monkeypatch.setattr("bns.training.hardware.has_bf16", lambda device: False)

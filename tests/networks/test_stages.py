@@ -48,7 +48,7 @@ def test_a_timm_network_is_a_list_of_stages(name):
 
 
 @pytest.mark.parametrize("name", TIMM)
-def test_every_action_trains_on_timm_stages_and_reloads(name):
+def test_every_action_trains_on_timm_stages_and_reloads(name, fp32):
     bench = Bench(Architecture(name, 3, 32))
     bench.add("one")
     bench.add("two", seed=2)
@@ -57,15 +57,8 @@ def test_every_action_trains_on_timm_stages_and_reloads(name):
         sources = {Action.NEW: (), Action.FUSE: ("one", "two")}.get(action, ("one",))
         outcome = bench.run(bench.uniform(action, *sources, masked=True))
         logits = load_network(outcome.route, bench.weights.__getitem__)(held_out)
-        assert_same_logits(logits, outcome)
-
-
-def assert_same_logits(logits, outcome):
-    # Training may have run in bf16.
-    scale = float(logits.abs().max())
-    torch.testing.assert_close(
-        logits, torch.from_numpy(outcome.logits_NC), atol=0.25 * scale + 0.05, rtol=0
-    )
+        trained = torch.from_numpy(outcome.logits_NC)
+        torch.testing.assert_close(logits, trained, atol=0.01, rtol=0.01)
 
 
 @pytest.mark.parametrize("name", ["vgg11", "hf-hub:someone/thing", "local-dir:/tmp"])

@@ -22,6 +22,8 @@ from bns.outputs.onnx_file import to_onnx
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
 
+pytestmark = pytest.mark.usefixtures("fp32")
+
 DOCS = Path(__file__).parents[2] / "docs"
 TIMM = ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "mobilenetv3_small_050"]
 SOURCES = {Action.NEW: (), Action.FUSE: ("one", "two")}
@@ -51,7 +53,10 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
     pixels = bench.workbench().lesson.held_out.pixels
     for _ in range(0, len(Action), bench.depth):
         plan = Plan(tuple(islice(choices, bench.depth)))
-        route = bench.run(plan, recipe=replace(RECIPE, epochs=8)).route
+        outcome = bench.run(plan, recipe=replace(RECIPE, epochs=8))
+        # So short a training can end sure of one class, which would hide any difference.
+        head = replace(outcome.route.head, temperature=float(np.abs(outcome.logits_NC).max()))
+        route = replace(outcome.route, head=head)
         predictor = Predictor(route, bench.weights.__getitem__, CPU)
         expected = telling(predictor.probabilities(pixels))
         task = make_task("task", 0, 1)
