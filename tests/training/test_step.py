@@ -21,8 +21,7 @@ from bns.training.recipe import Augmentation, Recipe
 
 
 @pytest.mark.parametrize("limit", [0.05, 100.0])
-def test_the_tuned_step_is_clipped_nesterov_sgd(limit, monkeypatch):
-    monkeypatch.setattr(hardware, "has_bf16", lambda device: False)
+def test_the_tuned_step_is_clipped_nesterov_sgd(limit, fp32):
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16, 2))
     tuned = hardware.place(copy.deepcopy(plain), CPU)
