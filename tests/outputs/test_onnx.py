@@ -35,8 +35,9 @@ def telling(probabilities):
     return probabilities
 
 
-def assert_agree(answered, expected):
-    np.testing.assert_allclose(answered, expected, atol=1e-4, rtol=0)
+def assert_agree(answered, expected, temperature=1.0):
+    """A temperature shrinks every difference, so the bound shrinks with it."""
+    np.testing.assert_allclose(answered, expected, atol=max(1e-6, 1e-4 / temperature), rtol=0)
 
 
 @pytest.mark.parametrize("network", [*ARCHITECTURES, *TIMM])
@@ -55,7 +56,8 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
         plan = Plan(tuple(islice(choices, bench.depth)))
         outcome = bench.run(plan, recipe=replace(RECIPE, epochs=8))
         # So short a training can end sure of one class, which would hide any difference.
-        head = replace(outcome.route.head, temperature=float(np.abs(outcome.logits_NC).max()))
+        temperature = max(1.0, float(np.abs(outcome.logits_NC).max()))
+        head = replace(outcome.route.head, temperature=temperature)
         route = replace(outcome.route, head=head)
         predictor = Predictor(route, bench.weights.__getitem__, CPU)
         expected = telling(predictor.probabilities(pixels))
@@ -64,7 +66,7 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
         session = onnxruntime.InferenceSession(to_onnx(task, predictor.network))
         batches = np.split(pixels.astype(np.float32) / 255, [1])
         answered = [session.run(None, {"images": batch})[0] for batch in batches]
-        assert_agree(np.concatenate(answered), expected)
+        assert_agree(np.concatenate(answered), expected, temperature)
 
 
 def test_a_pretrained_networks_normalisation_is_inside(tmp_path, force_plan, timm_folder):
