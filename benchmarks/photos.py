@@ -120,7 +120,9 @@ def ours(data: Path, model: bns.Model, seed: int) -> dict[str, object]:
     start = time.process_time()
     learned = model.learn(data, seed=seed)
     seconds, tested = time.process_time() - start, model.evaluate(data, learned.task)
+    answers = model.predict(data / "test", learned.task)
     return {
+        "mean_probability": float(answers.probabilities.max(1).mean()),
         "accuracy": tested.accuracy,
         "balanced_accuracy": tested.balanced_accuracy,
         "held_out_accuracy": learned.held_out_accuracy,

@@ -74,7 +74,7 @@ def run(
     ("probe", "adapted", "action", "trainings"),
     [
         (1, 0, Action.SHARE, []),
-        (10, 12, Action.SHARE, [4]),
+        (8, 10, Action.SHARE, [4]),
         (10, 4, Action.SHARE_ADAPT, [4, 4, 10]),
     ],
 )
@@ -103,15 +103,20 @@ def test_a_plan_that_beats_the_probe_is_trained_longer_if_that_helps_and_fits(
 
 
 @pytest.mark.parametrize(
-    ("tie", "longer", "action", "trainings"),
+    ("probe", "in_folds", "in_full", "action", "trainings"),
     [
-        (5, 0, Action.SHARE, [4]),
-        (20, 5, Action.SHARE_ADAPT, [4, 4, 10]),
-        (20, 19, Action.SHARE, [4, 4, 10]),
+        (5, 5, 0, Action.SHARE, [4]),
+        (20, 20, 19, Action.SHARE_ADAPT, [4, 4, 10]),
+        (20, 35, 15, Action.SHARE_ADAPT, [4, 4, 10]),
+        (20, 5, 21, Action.SHARE_ADAPT, [4, 4, 10]),
+        (20, 20, 20, Action.SHARE, [4, 4, 10]),
+        (20, 18, 21, Action.SHARE, [4, 4, 10]),
     ],
 )
-def test_on_a_hard_task_a_full_training_settles_a_tie(tie, longer, action, trainings):
-    winner, trained = run(tie, tie, longer, held_out=100, same_images=False)
+def test_on_a_hard_task_the_folds_or_the_held_out_images_can_carry_a_plan(
+    probe, in_folds, in_full, action, trainings
+):
+    winner, trained = run(probe, in_folds, in_full, held_out=100, same_images=False)
     assert (winner.plan.choices[0].action, trained) == (action, trainings)
 
 

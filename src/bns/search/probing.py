@@ -17,8 +17,8 @@ _ENOUGH_JUDGES = 200
 _FEWEST_MISTAKES = 4
 """A probe that makes fewer leaves no room for evidence of a better plan."""
 _HARD_BELOW = 0.9
-"""The probe's accuracy. Half of the images and few epochs understate what such a task can gain,
-so there a tie in the folds is settled by a full training, on the held-out images alone."""
+"""The probe's accuracy. Most such tasks gain from a full training, even those that lose in the
+folds, with half of the images and few epochs. So there the folds can only speak for a plan."""
 _SCOUTING_ROWS, _SCOUTING_EPOCHS = 128, 2
 _PROVEN_LENGTH = 2.5
 """Times the epochs. A task that the pretrained features fail often has much more to learn."""
@@ -88,15 +88,15 @@ def _judge_by_folds(
         if len(folds) < done:
             folds.append(_on_fold(plan, done - 1, 0.3 + 0.35 * done / FOLDS, rounds, effort))
         theirs, ours = _pooled(folds[:done]), _pooled(probe.folds[:done])
-        if mode.displaces(ours, theirs) if hard else mode.merit(theirs) <= mode.merit(ours):
+        if not hard and mode.merit(theirs) <= mode.merit(ours):
             return probe
-    proven = mode.displaces(theirs, ours)
-    if not (proven or hard):
+    if not (hard or mode.displaces(theirs, ours)):
         return probe
     (result,) = rounds.run("training", [plan], effort.times(_PROVEN_LENGTH), until=1.0, final=True)
     trained = _Judged(result, folds)
-    pair = (trained.evidence, probe.evidence) if proven else (result.outcome, probe.result.outcome)
-    return trained if mode.displaces(*pair) else probe
+    if hard and mode.merit(result.outcome) > mode.merit(probe.result.outcome):
+        return trained
+    return trained if mode.displaces(trained.evidence, probe.evidence) else probe
 
 
 def _judge_by_held_out(plan: Plan, probe: Result, rounds: Rounds, effort: Effort) -> Result:
