@@ -1,5 +1,6 @@
 """The search on a pretrained network, with scripted outcomes."""
 
+import math
 import time
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from bns.core.events import ignore
+from bns.core.events import Progress, ignore
 from bns.core.plan import PRETRAINED, Action, Choice
 from bns.search.agent import Proposer
 from bns.search.budget import UNLIMITED, Budget, Pace
@@ -130,3 +131,14 @@ def test_the_agents_plan_must_keep_its_early_lead(at_length, action):
 def test_adapters_start_from_the_layers_with_the_better_probe(nearest, start):
     winner, _ = run(20, 4, nearest_mistakes=nearest)
     assert winner.plan.choices == (Choice(Action.SHARE_ADAPT, (start,)),)
+
+
+@pytest.mark.parametrize(("deadline", "done"), [(math.inf, 0.05), (200, 0.4), (120, 1.0)])
+def test_progress_keeps_up_with_a_budget(deadline, done, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 100)
+    events = []
+    executor = SimpleNamespace(workbench=None, run=lambda trials, report: report(0.5) or [])
+    rounds = Rounds(executor, None, 0, events.append, budget=Budget(deadline))
+    monkeypatch.setattr(time, "monotonic", lambda: 140)
+    rounds.run("training", [], None, until=0.1)
+    assert events == [Progress("training", done)]

@@ -52,6 +52,14 @@ def test_a_shared_prefix_is_computed_once(bench):
     assert first_layer_calls == [len(workbench.lesson.train), len(workbench.lesson.held_out)]
 
 
+def test_a_head_alone_reports_the_progress_of_its_features(bench, monkeypatch):
+    monkeypatch.setattr("bns.training.prefix.chunk_rows", lambda size: 4)
+    monkeypatch.setattr("bns.training.batches.chunk_rows", lambda size: 4)
+    workbench, done = bench.workbench(), []
+    workbench.run(bench.trial(workbench, bench.uniform(Action.SHARE, "one")), done.append)
+    assert done == [0.25, 0.5, 0.75, 1.0]
+
+
 def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
     cached = bench.run(partly_shared(2))
     monkeypatch.setattr(workbench_module, "fits", lambda size, device: False)

@@ -42,6 +42,11 @@ class Budget:
         """Seconds for trials, with what follows them set aside."""
         return self.deadline - time.monotonic() - _STORING_SECONDS - self._judging
 
+    def spent_since(self, start: float) -> float:
+        """As a share of the time that there was then."""
+        now = time.monotonic()
+        return (now - start) / (self.deadline - start) if now < self.deadline else 1.0
+
     def covers(self, *trainings: Effort) -> bool:
         return sum(map(self._seconds, trainings)) <= self.left
 

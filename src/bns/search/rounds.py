@@ -1,5 +1,6 @@
 """Trains plans a round at a time, and tells the listener how far the whole has come."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ class Rounds:
     def __post_init__(self) -> None:
         self.workbench = self.executor.workbench
         self.attempts: tuple[Attempt, ...] = ()
-        self._done = 0.0
+        self._done, self._began = 0.0, time.monotonic()
 
     def run(
         self,
@@ -66,7 +67,7 @@ class Rounds:
         start, self._done = self._done, until
         outcomes = self.executor.run(
             [self.mode.complete(trial) for trial in trials],
-            lambda done: self.listener(Progress(name, start + done * (until - start))),
+            lambda done: self._report(name, start + done * (until - start)),
         )
         results = []
         for plan, outcome in zip(plans, outcomes, strict=True):
@@ -81,3 +82,7 @@ class Rounds:
             if self.mode.displaces(challenger.outcome, incumbent.outcome):
                 incumbent = challenger
         return incumbent
+
+    def _report(self, name: str, done: float) -> None:
+        """The work ends with the budget, however much of it was planned."""
+        self.listener(Progress(name, max(done, self.budget.spent_since(self._began))))

@@ -81,7 +81,7 @@ class Workbench:
             protection = Protection(network, plan, materials, self.lookup)
             depth = self._cached_depth(trial)
             top = network.after(depth)
-            whole = partial(self._inputs, network, trial, depth)
+            whole = partial(self._inputs, network, trial, depth, on_progress)
             taught = slice(None) if trial.fold is None else self.folds_N[: trial.rows] != trial.fold
             inputs: Inputs = lru_cache(1)(lambda view: whole(view)[taught])
             targets_N = self.targets_N[: trial.rows][taught]
@@ -211,13 +211,22 @@ class Workbench:
             return depth if size * min(_VIEWS, trial.recipe.epochs) <= CACHE_BYTES else 0
         return depth if fits(size, self.device) else 0
 
-    def _inputs(self, network: Network, trial: Trial, depth: int, view: View) -> Tensor:
+    def _inputs(
+        self,
+        network: Network,
+        trial: Trial,
+        depth: int,
+        on_progress: Callable[[float], None],
+        view: View,
+    ) -> Tensor:
         """What the layer at `depth` receives. Bare pixels are augmented later, afresh."""
         pixels = self._pixels[view.images][: trial.rows if view.images == "train" else None]
         if depth == 0:
             return pixels
         layers = [trial.materials.layers(trial.plan.choices[d], d)[0] for d in range(depth)]
-        return self._prefixes.outputs(network.positions[:depth], layers, pixels, view)
+        # Where only a head is fitted, this pass is nearly all of the work.
+        report = on_progress if view.images == "train" and not trial.plan.trains_layers else None
+        return self._prefixes.outputs(network.positions[:depth], layers, pixels, view, report)
 
     @torch.no_grad()
     def _forward(self, module: nn.Module, x: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The outputs of frozen layers, computed once for all the candidates that begin with them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,7 +57,12 @@ class PrefixCache:
 
     @torch.no_grad()
     def outputs(
-        self, layers: Sequence[nn.Module], names: Sequence[Hashable], pixels: Tensor, view: View
+        self,
+        layers: Sequence[nn.Module],
+        names: Sequence[Hashable],
+        pixels: Tensor,
+        view: View,
+        on_progress: Callable[[float], None] | None = None,
     ) -> Tensor:
         """`names` identify the weights of `layers`, and `view.images` the rows of `pixels`.
 
@@ -96,6 +101,8 @@ class PrefixCache:
                 if depth not in made:
                     made[depth] = self._room_for(piece, rows)
                 made[depth][here] = piece
+            if on_progress:
+                on_progress(here.stop / rows)
         for depth, outputs in made.items():
             self._keep(keys[depth], outputs)
         return made[len(layers)]
