@@ -111,7 +111,8 @@ def test_a_plan_that_beats_the_probe_is_trained_longer_if_that_helps_and_fits(
         (20, 35, 15, Action.SHARE_ADAPT, [4, 4, 10]),
         (20, 5, 21, Action.SHARE_ADAPT, [4, 4, 10]),
         (20, 20, 20, Action.SHARE, [4, 4, 10]),
-        (20, 18, 21, Action.SHARE, [4, 4, 10]),
+        (20, 18, 21, Action.SHARE_ADAPT, [4, 4, 10]),
+        (20, 19, 25, Action.SHARE, [4, 4, 10]),
     ],
 )
 def test_on_a_hard_task_the_folds_or_the_held_out_images_can_carry_a_plan(

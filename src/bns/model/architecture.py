@@ -16,7 +16,7 @@ from bns.store import Change
 
 PHOTO_NETWORK = "vit_small_patch14_dinov2.lvd142m"
 _USUAL_SIZES = {"mlp": 28, "alexnet": 32, PHOTO_NETWORK: 154}
-"""At 154 pixels the photo network was as accurate as at 224, and over twice as fast."""
+"""At 154 pixels the photo network is twice as fast as at 224, and 1.4 points less accurate."""
 _SIZES = {"mlp": (MIN_IMAGE_SIZE, 128), "alexnet": (32, 128), "convnet": (MIN_IMAGE_SIZE, 256)}
 """Dense layers grow with the image's area."""
 _PRETRAINED_SIZES = (32, MAX_IMAGE_SIZE)

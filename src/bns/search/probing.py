@@ -18,7 +18,7 @@ _FEWEST_MISTAKES = 4
 """A probe that makes fewer leaves no room for evidence of a better plan."""
 _HARD_BELOW = 0.9
 """The probe's accuracy. Most such tasks gain from a full training, even those that lose in the
-folds, with half of the images and few epochs. So there the folds can only speak for a plan."""
+folds, with half of the images and few epochs. So there any lead at the end is enough."""
 _SCOUTING_ROWS, _SCOUTING_EPOCHS = 128, 2
 _PROVEN_LENGTH = 2.5
 """Times the epochs. A task that the pretrained features fail often has much more to learn."""
@@ -84,19 +84,23 @@ def _judge_by_folds(
 ) -> _Judged:
     """`known` are the plan's outcomes on those of the first folds that have been run."""
     mode, hard, folds = rounds.mode, probe.evidence.accuracy < _HARD_BELOW, list(known)
+
+    def leads(challenger: Outcome, incumbent: Outcome) -> bool:
+        return mode.merit(challenger) > mode.merit(incumbent)
+
     for done in range(1, FOLDS + 1):
         if len(folds) < done:
             folds.append(_on_fold(plan, done - 1, 0.3 + 0.35 * done / FOLDS, rounds, effort))
         theirs, ours = _pooled(folds[:done]), _pooled(probe.folds[:done])
-        if not hard and mode.merit(theirs) <= mode.merit(ours):
+        if not (hard or leads(theirs, ours)):
             return probe
     if not (hard or mode.displaces(theirs, ours)):
         return probe
     (result,) = rounds.run("training", [plan], effort.times(_PROVEN_LENGTH), until=1.0, final=True)
     trained = _Judged(result, folds)
-    if hard and mode.merit(result.outcome) > mode.merit(probe.result.outcome):
-        return trained
-    return trained if mode.displaces(trained.evidence, probe.evidence) else probe
+    pooled, held_out = (trained.evidence, probe.evidence), (result.outcome, probe.result.outcome)
+    wins = (leads(*pooled) or leads(*held_out)) if hard else mode.displaces(*pooled)
+    return trained if wins else probe
 
 
 def _judge_by_held_out(plan: Plan, probe: Result, rounds: Rounds, effort: Effort) -> Result:
