@@ -1,6 +1,6 @@
 """Recall of a class that is 20 times rarer than the other, on CIFAR-100 pairs.
 
-python benchmarks/imbalance.py CIFAR100_FOLDER [--network NAME] [--effort X]
+python benchmarks/imbalance.py CIFAR100_FOLDER [--network NAME] [--effort X] [--pairs COMMON:RARE...]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import bns
 from bns.core.images import ImageFormat
 from bns.data import open_dataset
 
-PAIRS = (("apple", "aquarium_fish"), ("baby", "bear"), ("beaver", "bed"))
+PAIRS = ("apple:aquarium_fish", "baby:bear", "beaver:bed")
 COMMON, RARE = 400, 20
 
 
@@ -21,8 +21,9 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--network")
     parser.add_argument("--effort", type=float, default=1.0)
+    parser.add_argument("--pairs", nargs="+", default=PAIRS)
     asked = parser.parse_args()
-    for pair in PAIRS:
+    for pair in (tuple(pair.split(":")) for pair in asked.pairs):
         read = bns.ReadOptions(classes=pair)
         with open_dataset(asked.data, read) as dataset:
             images = dataset.parts["train"].load(ImageFormat(3, 32)).images
