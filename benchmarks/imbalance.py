@@ -1,6 +1,6 @@
 """Recall of a class that is 20 times rarer than the other, on CIFAR-100 pairs.
 
-python benchmarks/imbalance.py CIFAR100_FOLDER [--network NAME] [--effort X] [--pairs COMMON:RARE...]
+python benchmarks/imbalance.py CIFAR100_FOLDER [--network NAME] [--pairs COMMON:RARE...]
 """
 
 import argparse

@@ -17,7 +17,7 @@ from bns.networks.gate import Gate, anneal_after
 from bns.networks.network import Network, is_trained
 from bns.networks.stages import is_pretrained, stage_shapes
 from bns.search.evidence import Targets
-from bns.search.lesson import Lesson
+from bns.search.lesson import Lesson, lifts
 from bns.search.protection import Protection, transplant
 from bns.search.space import locked_depth
 from bns.search.trial import Outcome, Trial
@@ -52,6 +52,9 @@ class Workbench:
         self.targets_N = torch.from_numpy(lesson.train.targets(materials.classes)).to(device)
         weights = [lesson.class_weights.get(name, 1.0) for name in materials.classes]
         self._weights_C = torch.tensor(weights, dtype=torch.float32, device=device)
+        lifted = lifts(lesson.train.labels)
+        margins = [lifted.get(name, 1.0) ** 0.5 for name in materials.classes]
+        self._margins_C = torch.tensor(margins, dtype=torch.float32, device=device)
         self._prefixes = PrefixCache(locked_depth(materials.architecture))
 
     @cached_property
@@ -86,13 +89,10 @@ class Workbench:
             inputs: Inputs = lru_cache(1)(lambda view: whole(view)[taught])
             targets_N = self.targets_N[: trial.rows][taught]
             all_frozen = not plan.trains_layers
-            pretrained = is_pretrained(materials.architecture)
-            fits_head = all_frozen or pretrained
+            fits_head = all_frozen or is_pretrained(materials.architecture)
             if fits_head:
                 # A random head would wreck good layers in the first steps of fine-tuning.
-                alone = _PROBE_PENALTY if pretrained else _HEAD_PENALTY
-                penalty = alone if all_frozen else _START_PENALTY
-                self._fit_head(top, inputs(View("train")), targets_N, penalty)
+                self._fit_head(top, inputs(View("train")), targets_N, alone=all_frozen)
             if plan.lenders:
                 inputs, targets_N, trial = self._with_lent(inputs(View("train")), targets_N, trial)
             if trial.seconds is not None:
@@ -146,9 +146,13 @@ class Workbench:
         rows_N = self.folds_N[: trial.rows] == trial.fold
         return inputs(View("train"))[rows_N], self.targets_N[: trial.rows][rows_N].cpu().numpy()
 
-    def _fit_head(self, top: Network, x: Tensor, targets_N: Tensor, penalty: float) -> None:
+    def _fit_head(self, top: Network, x: Tensor, targets_N: Tensor, *, alone: bool) -> None:
         features = (self._forward(top.trunk, x) if top.positions else x).flatten(1)
-        fit_head(top.head, features, targets_N, self._weights_C, penalty)
+        if alone and is_pretrained(self.materials.architecture):
+            penalty, margins_C = _PROBE_PENALTY, self._margins_C
+        else:
+            penalty, margins_C = _HEAD_PENALTY if alone else _START_PENALTY, None
+        fit_head(top.head, features, targets_N, self._weights_C, penalty, margins_C)
 
     def _train(
         self,

@@ -24,9 +24,19 @@ def leave_one_out_accuracy(features_NF: Tensor, targets_N: Tensor) -> float:
 
 
 def fit_head(
-    head: nn.Linear, features_NF: Tensor, targets_N: Tensor, weights_C: Tensor, penalty: float
+    head: nn.Linear,
+    features_NF: Tensor,
+    targets_N: Tensor,
+    weights_C: Tensor,
+    penalty: float,
+    margins_C: Tensor | None = None,
 ) -> None:
-    """Logistic regression, penalised for leaving the head's present weights."""
+    """Logistic regression, penalised for leaving the head's present weights.
+
+    A class must lead by its multiple in `margins_C`. That moves the boundary away from it even
+    where every training image is answered right, which a weight hardly does.
+    """
+    margins_C = torch.ones_like(weights_C) if margins_C is None else margins_C
     features_NF = features_NF.float()
     x_NF, mean_F, scale = _centred(features_NF)
     with torch.no_grad():
@@ -39,7 +49,9 @@ def fit_head(
 
     def objective() -> Tensor:
         optimiser.zero_grad()
-        loss = cross_entropy(start_NC + x_NF @ change_CF.T + change_C, targets_N, weights_C)
+        logits_NC = (start_NC + x_NF @ change_CF.T + change_C) / margins_C[targets_N, None]
+        # The weight makes up for the gradient that the division takes.
+        loss = cross_entropy(logits_NC, targets_N, weights_C * margins_C)
         loss = loss + penalty * change_CF.square().sum() / len(x_NF)
         loss.backward()
         return loss.detach()
