@@ -5,7 +5,9 @@ import pytest
 import torch
 from benches import ARCHITECTURES, CPU, RECIPE, Bench, images
 
+from bns.core.images import Images
 from bns.core.plan import Action, Choice, Plan, Source
+from bns.core.route import Architecture
 from bns.networks.build import load_network
 from bns.search import workbench as workbench_module
 from bns.search.lesson import Lesson, lifts
@@ -93,6 +95,18 @@ def test_only_rare_classes_are_lifted():
     assert lifts("a" * 30 + "b" * 10) == {"a": 1, "b": 1}
     assert lifts("a" * 38 + "b" * 2) == {"a": 1, "b": 5}
     assert lifts([*"a" * 500, *map(str, range(50))])["7"] == 1.2
+
+
+def test_a_pretrained_probe_gives_a_rare_class_a_wider_margin(monkeypatch):
+    bench, margins = Bench(Architecture("test_resnet", 3, 32)), []
+    bench.add("one", recipe=replace(RECIPE, epochs=1))
+    even = bench.workbench()
+    train = Images.join(*(images(bench.architecture, *kind, 0) for kind in (("a", 15), ("b", 1))))
+    lesson = replace(even.lesson, train=train)
+    uneven = workbench_module.Workbench(lesson, even.materials, even.lookup, CPU)
+    monkeypatch.setattr(workbench_module, "fit_head", lambda *given: margins.append(given[-1]))
+    uneven.run(bench.trial(uneven, bench.uniform(Action.SHARE, "one")))
+    assert margins[0].tolist() == [1, 2]
 
 
 def test_an_outcome_survives_the_journal(bench):

@@ -118,3 +118,25 @@ def test_a_head_fitted_from_zero_is_logistic_regression():
 def test_a_missing_device_is_refused(name):
     with pytest.raises(BnsError, match="not available"):
         hardware.choose_device(name)
+
+
+def test_a_margin_finds_more_of_a_rare_class_than_its_weight_alone():
+    generator = torch.Generator().manual_seed(0)
+
+    def draw(*counts):
+        targets = torch.arange(2).repeat_interleave(torch.tensor(counts))
+        noise = torch.randn(len(targets), 400, generator=generator)
+        return noise + 0.25 * targets[:, None], targets
+
+    taught, (unseen, truth), weights = draw(200, 10), draw(500, 500), torch.tensor([1.0, 5.0])
+
+    def recalls(margins):
+        head = nn.Linear(400, 2)
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+        probe.fit_head(head, *taught, weights, 0.02, margins)
+        return (head(unseen).argmax(1) == truth).view(2, -1).float().mean(1)
+
+    plain, widened = recalls(None), recalls(weights.sqrt())
+    assert widened[1] > plain[1] + 0.15
+    assert widened[0] > 0.95
