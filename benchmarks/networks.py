@@ -21,19 +21,18 @@ from bns.core.route import Architecture
 from bns.data import open_dataset
 from bns.data.twins import find_twins, sketch
 from bns.networks.pretrained import pretrained_stages
-from bns.networks.stages import make_stages
+from bns.networks.stages import empty_stages
 from bns.networks.state import assign
+from bns.search.workbench import PROBE_PENALTY
 from bns.training.hardware import place
 from bns.training.inference import infer
 from bns.training.probe import fit_head
 
 CPU = torch.device("cpu")
-PENALTY = 0.02
-"""That of the probe in `learn`."""
 
 
 def trunk(architecture: Architecture) -> nn.Module:
-    pairs = zip(make_stages(architecture), pretrained_stages(architecture, None), strict=True)
+    pairs = zip(empty_stages(architecture), pretrained_stages(architecture, None), strict=True)
     return place(nn.Sequential(*(assign(*pair) for pair in pairs), nn.Flatten()), CPU).eval()
 
 
@@ -48,7 +47,7 @@ def cross_validated(features_NF: np.ndarray, images: Images) -> float:
         head = nn.Linear(x_NF.shape[1], len(classes))
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
-        fit_head(head, x_NF[taught], y_N[taught], torch.ones(len(classes)), PENALTY)
+        fit_head(head, x_NF[taught], y_N[taught], torch.ones(len(classes)), PROBE_PENALTY)
         right += int((head(x_NF[judges]).argmax(1) == y_N[judges]).sum())
     return right / len(images)
 

@@ -33,7 +33,7 @@ from bns.training.probe import fit_head
 
 _VIEWS = 8
 """How many augmented renderings of the training images a frozen prefix is run on."""
-_HEAD_PENALTY, _PROBE_PENALTY, _START_PENALTY = 0.1, 0.02, 1.0
+_HEAD_PENALTY, PROBE_PENALTY, _START_PENALTY = 0.1, 0.02, 1.0
 """A head that only starts a training is fitted loosely, to leave the layers something to learn."""
 _LENT_PER_OWN = 3
 
@@ -148,10 +148,12 @@ class Workbench:
 
     def _fit_head(self, top: Network, x: Tensor, targets_N: Tensor, *, alone: bool) -> None:
         features = (self._forward(top.trunk, x) if top.positions else x).flatten(1)
-        if alone and is_pretrained(self.materials.architecture):
-            penalty, margins_C = _PROBE_PENALTY, self._margins_C
+        if not alone:
+            penalty, margins_C = _START_PENALTY, None
+        elif is_pretrained(self.materials.architecture):
+            penalty, margins_C = PROBE_PENALTY, self._margins_C
         else:
-            penalty, margins_C = _HEAD_PENALTY if alone else _START_PENALTY, None
+            penalty, margins_C = _HEAD_PENALTY, None
         fit_head(top.head, features, targets_N, self._weights_C, penalty, margins_C)
 
     def _train(
