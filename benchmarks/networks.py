@@ -19,7 +19,7 @@ from torch import nn
 from bns.core.images import ImageFormat, Images
 from bns.core.route import Architecture
 from bns.data import open_dataset
-from bns.data.twins import find_twins, sketch
+from bns.data.duplicates import describe, find_duplicates
 from bns.networks.pretrained import pretrained_stages
 from bns.networks.stages import empty_stages
 from bns.networks.state import assign
@@ -38,7 +38,7 @@ def trunk(architecture: Architecture) -> nn.Module:
 
 def cross_validated(features_NF: np.ndarray, images: Images) -> float:
     """Five folds, with near twins kept together."""
-    twins = find_twins(images, sketch(images.pixels), np.zeros(len(images), int))
+    twins = find_duplicates(images, describe(images.pixels), np.zeros(len(images), int))
     groups = twins.groups(images.hashes)
     classes, targets_N = np.unique(images.labels, return_inverse=True)
     x_NF, y_N, right = torch.from_numpy(features_NF), torch.from_numpy(targets_N), 0

@@ -58,6 +58,7 @@ def predict(
         raise typer.Exit(1)
 
 
+@o.reads_data(without=("group",))
 def evaluate(
     model: o.ModelPath,
     data: o.DataPath,
@@ -69,15 +70,13 @@ def evaluate(
         str | None, Option(metavar="X", help="The same, for the balanced accuracy.")
     ] = None,
     device: o.Device = None,
-    classes: o.Classes = None,
-    image_column: o.ImageColumn = None,
-    label_column: o.LabelColumn = None,
     as_json: o.Json = False,
+    *,
+    read: "bns.ReadOptions",
 ) -> None:
     """Measure a task on labelled images: the test part, else val, else all."""
     least = _bar("--fail-under", fail_under)
     least_balanced = _bar("--fail-under-balanced", fail_under_balanced)
-    read = o.reading(classes, image_column, label_column)
     with watching() as listener:
         result = bns.Model(model, device=device, listener=listener).evaluate(data, task, read=read)
     (show_json if as_json else _evaluated)(result)

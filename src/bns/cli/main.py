@@ -76,6 +76,7 @@ def demo(
 
 
 @app.command()
+@o.reads_data()
 def learn(
     model: o.ModelPath,
     data: o.DataPath,
@@ -108,16 +109,13 @@ def learn(
         Path | None,
         Option(envvar="BNS_ENCODER", help="A folder with ResNet-18's weights, for use offline."),
     ] = None,
-    classes: o.Classes = None,
-    image_column: o.ImageColumn = None,
-    label_column: o.LabelColumn = None,
-    group: o.Group = None,
     as_json: o.Json = False,
+    *,
+    read: "bns.ReadOptions",
 ) -> None:
     """Learn one more task. The first creates MODEL."""
     from bns.cli import reports
 
-    read = o.reading(classes, image_column, label_column, group)
     with watching(tensorboard) as listener:
         opened = bns.Model(model, device=device, encoder=encoder, listener=listener)
         result = (opened.preview if dry_run else opened.learn)(
@@ -157,6 +155,7 @@ def inspect(model: o.ModelPath, as_json: o.Json = False) -> None:
 
 
 @app.command()
+@o.reads_data()
 def update(
     model: o.ModelPath,
     data: o.DataPath,
@@ -165,16 +164,13 @@ def update(
     effort: o.Effort = 1.0,
     force: Annotated[bool, Option("--force", help="Take the new version even if worse.")] = False,
     device: o.Device = None,
-    classes: o.Classes = None,
-    image_column: o.ImageColumn = None,
-    label_column: o.LabelColumn = None,
-    group: o.Group = None,
     as_json: o.Json = False,
+    *,
+    read: "bns.ReadOptions",
 ) -> None:
     """Teach a task more images, new classes or corrected labels."""
     from bns.cli import reports
 
-    read = o.reading(classes, image_column, label_column, group)
     with watching() as listener:
         opened = bns.Model(model, device=device, listener=listener)
         result = opened.update(data, task, seed=seed, effort=effort, force=force, read=read)

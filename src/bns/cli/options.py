@@ -1,13 +1,13 @@
 """Arguments that several commands take."""
 
 import csv
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
-
-if TYPE_CHECKING:
-    from bns.data import ReadOptions
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
 DataPath = Annotated[
@@ -28,39 +28,51 @@ Ray = Annotated[
     Option(metavar="ADDRESS", help="Train on this Ray cluster. local starts one on this machine."),
 ]
 
-_READING = "Reading DATA"
-Classes = Annotated[
-    str | None, Option(help="Use only these classes, as a,b,c.", rich_help_panel=_READING)
-]
-ImageColumn = Annotated[
-    str | None, Option(help="The column of images in a table.", rich_help_panel=_READING)
-]
-LabelColumn = Annotated[
-    str | None, Option(help="The column of labels in a table.", rich_help_panel=_READING)
-]
-Group = Annotated[
-    str | None,
-    Option(
-        help="Keep alike images on one side of the split: a manifest's column, a pattern on "
-        "the path such as '{group}_*.jpg', or none. By default, near twins among photos.",
-        rich_help_panel=_READING,
+
+def _reading(kind: Any, text: str, default: object = None) -> tuple[Any, object]:
+    return Annotated[kind, Option(help=text, rich_help_panel="Reading DATA")], default
+
+
+_READ_OPTIONS = {
+    "classes": _reading(str | None, "Use only these classes, as a,b,c."),
+    "image_column": _reading(str | None, "The column of images in a table."),
+    "label_column": _reading(str | None, "The column of labels in a table."),
+    "group": _reading(
+        str | None,
+        "Keep alike images on one side of the split: a manifest's column, a pattern on the path "
+        "such as '{group}_*.jpg', or none. By default, near-duplicates among photos.",
     ),
-]
+}
+"""The fields of `ReadOptions`, each with its type and default on the command line."""
+
+Command = Callable[..., None]
+
+
+def reads_data(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Gives a command the options for reading DATA, which it receives as its argument `read`."""
+    offered = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+        for name, (kind, default) in _READ_OPTIONS.items()
+        if name not in without
+    ]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            from bns.data import ReadOptions
+
+            read = {option.name: given.pop(option.name) for option in offered}
+            read["classes"] = names(read["classes"])
+            command(**given, read=ReadOptions(**read))
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
+        run.__signature__ = inspect.Signature([*own, *offered])  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in (*own, *offered)}
+        return run
+
+    return decorate
 
 
 def names(listed: str | None) -> tuple[str, ...] | None:
     """A row of CSV, so a name that holds a comma goes in double quotes."""
     return None if listed is None else tuple(next(csv.reader([listed], skipinitialspace=True)))
-
-
-def reading(
-    classes: str | None,
-    image_column: str | None,
-    label_column: str | None,
-    group: str | None = None,
-) -> "ReadOptions":
-    from bns.data import ReadOptions
-
-    return ReadOptions(
-        classes=names(classes), image_column=image_column, label_column=label_column, group=group
-    )

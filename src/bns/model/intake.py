@@ -10,7 +10,7 @@ from bns.core.errors import DataError
 from bns.core.images import HASH_DTYPE, Hashes, ImageFormat, Images, lone_numbers
 from bns.core.spill import select
 from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean, skipped_notes
-from bns.data.twins import NO_TWINS, Twins, find_twins, sketch
+from bns.data.duplicates import NO_DUPLICATES, Duplicates, describe, find_duplicates
 from bns.data.wording import count, some
 from bns.model.memory import Ledger
 
@@ -36,7 +36,7 @@ class Intake:
     skipped: tuple[Skipped, ...]
     top_up: bool = False
     """Whether the `val` part has lost images to shared groups, and may now be too small."""
-    twins: Twins = NO_TWINS
+    twins: Duplicates = NO_DUPLICATES
 
 
 def training_part(dataset: Dataset) -> Listing:
@@ -79,12 +79,12 @@ def take_in(
     if trained.any():
         say(f"Left out {count(int(trained.sum()), 'val image')} that the model has trained on.")
     kept = ~(unusable | trained)
-    twins = NO_TWINS
+    twins = NO_DUPLICATES
     ungrouped = images.groups is None and (before is None or before.groups is None)
     # Thumbnails of different things, such as handwritten ones, can be as alike as twins.
     if ungrouped and training_part(dataset).survey().photos:
         at_hand = [*(part.images for part in parts), *filter(None, [remembered])]
-        twins = _find_twins(at_hand, images.hashes[kept], sides, say)
+        twins = _find_duplicates(at_hand, images.hashes[kept], sides, say)
     shared = only_in_val & kept & _in_trained_group(images, ~only_in_val | trained, before, twins)
     if shared.any():
         say(
@@ -98,14 +98,16 @@ def take_in(
     return Intake(images, validation, len(joined), skipped, bool(shared.any()), twins)
 
 
-def _find_twins(at_hand: Sequence[Images], given: Hashes, sides: Sides, say: Say) -> Twins:
+def _find_duplicates(
+    at_hand: Sequence[Images], given: Hashes, sides: Sides, say: Say
+) -> Duplicates:
     """Among the given pictures, and those that the model has seen."""
     joined = Images.join(*(part.without_pixels() for part in at_hand))
     hashes, rows = np.unique(joined.hashes, return_index=True)
     sides_N = np.where(np.isin(hashes, sides.trained), 1, 0 - np.isin(hashes, sides.held_out))
     wanted = np.isin(hashes, given) | (sides_N != 0)
-    sketches = np.concatenate([sketch(part.pixels) for part in at_hand])[rows[wanted]]
-    twins = find_twins(joined.take(rows[wanted]), sketches, sides_N[wanted])
+    descriptors = np.concatenate([describe(part.pixels) for part in at_hand])[rows[wanted]]
+    twins = find_duplicates(joined.take(rows[wanted]), descriptors, sides_N[wanted])
     if found := sum(key in twins.group_of for key in given.tolist()):
         say(
             f"Grouped {count(found, 'photo')} with near twins, to keep those on one side of the "
@@ -115,7 +117,7 @@ def _find_twins(at_hand: Sequence[Images], given: Hashes, sides: Sides, say: Say
 
 
 def _in_trained_group(
-    images: Images, training: NDArray[np.bool_], before: Ledger | None, twins: Twins
+    images: Images, training: NDArray[np.bool_], before: Ledger | None, twins: Duplicates
 ) -> NDArray[np.bool_]:
     groups = twins.groups(images.hashes) if images.groups is None else images.groups
     if groups is None:

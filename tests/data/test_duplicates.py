@@ -6,7 +6,7 @@ from shapes import write_folders
 
 import bns
 from bns.core.images import HASH_DTYPE, ImageFormat, Images
-from bns.data import ReadOptions, open_dataset, twins
+from bns.data import ReadOptions, duplicates, open_dataset
 from bns.model import updating
 from bns.model.intake import NO_HASHES, Sides, read_task
 from bns.search.lesson import Lesson
@@ -53,7 +53,9 @@ def find(photos, labels, sides=None):
     hashes = np.array([f"{row:032x}" for row in range(len(labels))], HASH_DTYPE)
     images = Images(photos.transpose(0, 3, 1, 2), np.array([*labels], object), hashes)
     sides = np.array(sides or [0] * len(labels))
-    return twins.find_twins(images, twins.sketch(images.pixels), sides).groups(hashes)
+    return duplicates.find_duplicates(images, duplicates.describe(images.pixels), sides).groups(
+        hashes
+    )
 
 
 @pytest.mark.parametrize("group", [None, "none"])
@@ -105,8 +107,8 @@ def test_look_alikes_stay_together_whatever_their_labels():
 
 
 def test_twins_are_found_where_not_every_pair_is_compared(monkeypatch):
-    monkeypatch.setattr(twins, "_CHUNK", 8)
-    monkeypatch.setattr(twins, "_REACH", 15)
+    monkeypatch.setattr(duplicates, "_CHUNK", 8)
+    monkeypatch.setattr(duplicates, "_REACH", 15)
     groups = find(*bursts(range(40), range(3))).reshape(40, 3)
     assert (groups == groups[:, :1]).all() and len({*groups[:, 0]}) == 40
 

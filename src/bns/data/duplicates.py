@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 
 from bns.core.images import Hashes, Images, lone_numbers
 
-Sketches = NDArray[np.float32]
+Descriptors = NDArray[np.float32]
 
 _SIDE, _BLUR = 16, 3.0
 """Coarse enough for a hand-held camera. What a blur this wide keeps is lighting, not subject."""
@@ -28,7 +28,7 @@ _LONGEST_BURST = 20
 
 
 @dataclass(frozen=True)
-class Twins:
+class Duplicates:
     group_of: dict[bytes, int]
     """By hash, for the photos that have a twin."""
 
@@ -39,10 +39,10 @@ class Twins:
         return np.array([self.group_of.get(key, lone) for key, lone in pairs], np.int64)
 
 
-NO_TWINS = Twins({})
+NO_DUPLICATES = Duplicates({})
 
 
-def sketch(pixels: NDArray[np.uint8]) -> Sketches:
+def describe(pixels: NDArray[np.uint8]) -> Descriptors:
     """Each photo's coarse shapes, whatever its brightness and contrast."""
     edges = np.arange(_SIDE + 1) * pixels.shape[-1] // _SIDE
     widths = np.diff(edges).clip(1)
@@ -54,7 +54,9 @@ def sketch(pixels: NDArray[np.uint8]) -> Sketches:
     return _unit(grey_NSS.reshape(len(pixels), _SIDE**2))
 
 
-def find_twins(images: Images, sketches_NF: Sketches, sides_N: NDArray[np.int_]) -> Twins:
+def find_duplicates(
+    images: Images, descriptors_NF: Descriptors, sides_N: NDArray[np.int_]
+) -> Duplicates:
     """`sides_N` is 1 for a photo that must be trained on, -1 if it must be held out, or else 0.
 
     No group joins those two, or takes over half of a class, so the groups can always be split.
@@ -66,7 +68,7 @@ def find_twins(images: Images, sketches_NF: Sketches, sides_N: NDArray[np.int_])
     forest = DisjointSet(range(len(images)))
     classes, sides = [Counter([label]) for label in labels], sides_N.tolist()
     # What all the photos share, such as a fixture, makes no twins.
-    for _, *pair in sorted(_alike_pairs(_unit(sketches_NF - sketches_NF.mean(0)))):
+    for _, *pair in sorted(_alike_pairs(_unit(descriptors_NF - descriptors_NF.mean(0)))):
         one, other = (forest[row] for row in pair)
         if one == other or sides[one] * sides[other] < 0:
             continue
@@ -77,22 +79,22 @@ def find_twins(images: Images, sketches_NF: Sketches, sides_N: NDArray[np.int_])
     groups = [images.hashes[sorted(rows)] for rows in forest.subsets() if len(rows) > 1]
     numbers = lone_numbers(np.array([hashes[0] for hashes in groups])).tolist()
     pairs = zip(groups, numbers, strict=True)
-    return Twins({key: number for hashes, number in pairs for key in hashes.tolist()})
+    return Duplicates({key: number for hashes, number in pairs for key in hashes.tolist()})
 
 
-def _alike_pairs(sketches_NF: Sketches) -> Iterator[tuple[float, int, int]]:
-    """A distance and two rows. Twins lie close together along the sketches' principal axis."""
-    axis_F = np.linalg.eigh(sketches_NF.T @ sketches_NF)[1][:, -1]
-    order_N = np.argsort(sketches_NF @ axis_F)
+def _alike_pairs(descriptors_NF: Descriptors) -> Iterator[tuple[float, int, int]]:
+    """A distance and two rows. Twins lie close together along the descriptors' principal axis."""
+    axis_F = np.linalg.eigh(descriptors_NF.T @ descriptors_NF)[1][:, -1]
+    order_N = np.argsort(descriptors_NF @ axis_F)
     for start in range(0, len(order_N), _CHUNK):
         rows_R = order_N[start : start + _CHUNK]
         others_M = order_N[max(0, start - _REACH) : start + _CHUNK + _REACH]
-        likeness_RM = sketches_NF[rows_R] @ sketches_NF[others_M].T
+        likeness_RM = descriptors_NF[rows_R] @ descriptors_NF[others_M].T
         for row, likeness_M in zip(rows_R.tolist(), likeness_RM, strict=True):
             alike = np.flatnonzero(likeness_M > _LEAST_LIKENESS)
             for column in alike[np.argsort(-likeness_M[alike])[: 1 + _NEIGHBOURS]]:
                 yield 1 - float(likeness_M[column]), row, int(others_M[column])
 
 
-def _unit(vectors_NF: Sketches) -> Sketches:
+def _unit(vectors_NF: Descriptors) -> Descriptors:
     return vectors_NF / (np.linalg.norm(vectors_NF, axis=1, keepdims=True) + 1e-3)
