@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from bns.core.errors import DataError
-from bns.data.containers import find_containers
 from bns.data.files import File, Tree
 from bns.data.folders import read_folders
+from bns.data.formats.containers import find_containers
+from bns.data.formats.idx import read_idx
+from bns.data.formats.leaf import read_leaf
 from bns.data.groups import wants_column
-from bns.data.idx import read_idx
-from bns.data.leaf import read_leaf
 from bns.data.manifest import NoManifestError, is_manifest, read_manifest
 from bns.data.parts import group_by_part
 from bns.data.samples import ReadOptions, Sample

@@ -15,10 +15,10 @@ from PIL import ExifTags, Image
 
 from bns.core.errors import DataError
 from bns.core.images import ImageFormat
-from bns.data.containers import find_containers
 from bns.data.dataset import Indexed
 from bns.data.decode import OneScale, decode_each
 from bns.data.files import File, Tree, existing, is_image_name
+from bns.data.formats.containers import find_containers
 from bns.data.memory import as_array, is_path, items, sample_of
 from bns.data.prepare import Picture, Prepared, UnreadableError, resize, upright
 from bns.data.samples import Sample

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from bns.data.cifar import is_cifar, read_cifar
 from bns.data.files import File, Tree
-from bns.data.idx import is_idx, read_idx
-from bns.data.leaf import is_leaf, read_leaf
-from bns.data.parquet import is_parquet, read_parquet
+from bns.data.formats.cifar import is_cifar, read_cifar
+from bns.data.formats.idx import is_idx, read_idx
+from bns.data.formats.leaf import is_leaf, read_leaf
+from bns.data.formats.parquet import is_parquet, read_parquet
 from bns.data.samples import ReadOptions, Sample
 
 Reader = Callable[[File, Tree, ReadOptions | None], list[Sample]]
