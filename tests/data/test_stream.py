@@ -3,19 +3,19 @@ from itertools import repeat
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from bns.core.errors import DataError
 from bns.core.images import ImageFormat
 from bns.data import stream_images
-from bns.data.prepare import prepare
+from bns.data.prepare import Decoder, prepare
 
 FORMAT = ImageFormat(3, 8)
 IMAGE = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
 
 
 def test_order_is_kept_and_an_unreadable_image_keeps_its_row(write_images):
-    root = write_images("z.png", "f/b/1.png", "f/a.png", "f/notes.txt", "f/.hidden.png", "bare")
+    root = write_images("z.png", "f/b/1.png", "f/a.png", "f/.hidden.png", "bare")
     zipped = shutil.make_archive(root / "f", "zip", root / "f")
     (root / "f/a.png").write_text("no image")
     batches = list(stream_images([root / "z.png", root / "f", zipped, root / "bare"], FORMAT, 4))
@@ -40,6 +40,7 @@ def test_reads_no_further_than_it_must():
 
 def test_mistakes_are_raised_before_the_first_batch(write_images):
     root = write_images("a.png", "empty/notes.txt")
+    (root / "empty/notes.txt").write_text("Photos to come")
     for inputs, cause in [
         ([root / "a.png"] * 99 + [root / "b.png"], "b.png' does not exist"),
         (root / "empty", "no images"),
@@ -75,10 +76,10 @@ def test_one_decoding_gives_what_learning_sees_in_every_format(
     image.save(path, exif=exif, **options)
     formats = [ImageFormat(3, 5), ImageFormat(1, 5), ImageFormat(3, 12)]
     with Image.open(path) as saved:
-        expected = [prepare(saved, one).pixels for one in formats]
+        expected = [prepare(Decoder(saved), one).pixels for one in formats]
 
-    opened, open_image = [], Image.open
-    monkeypatch.setattr(Image, "open", lambda *a, **k: opened.append(a) or open_image(*a, **k))
+    opened, png = [], PngImagePlugin.PngImageFile
+    monkeypatch.setattr(png, "load_end", lambda me, end=png.load_end: opened.append(end(me)))
     (batch,) = stream_images(path, formats)
     assert len(opened) == 1
     for one, pixels in zip(formats, expected, strict=True):

@@ -15,6 +15,9 @@ HASH_DTYPE = np.dtype("S32")
 Hashes = NDArray[np.bytes_]
 Rows = NDArray[np.intp]
 
+_SMALLEST, _LARGEST = 1e-30, 1e30
+"""A window's arithmetic stays finite between these, even in single precision."""
+
 
 def group_number(name: bytes) -> int:
     """Stand for a group by a hash of its name, the same in every run and never negative."""
@@ -27,11 +30,51 @@ def lone_numbers(hashes: Hashes) -> NDArray[np.int64]:
 
 
 @dataclass(frozen=True)
+class Window:
+    """The pixel values that a task shows as black and as white.
+
+    Without bounds, it is the full range of each image's own type.
+    """
+
+    low: float | None = None
+    high: float | None = None
+    dim: bool = False
+    """For the full range: whether the task has 16-bit images so dim that they could be 12-bit."""
+
+    def __post_init__(self) -> None:
+        if self.low is None and self.high is None:
+            return
+        if self.low is None or self.high is None or self.dim:
+            raise ValueError(f"a window has both bounds or neither, and is dim only then: {self}")
+        if not (self.low > -_LARGEST and self.high < _LARGEST and self.high - self.low > _SMALLEST):
+            raise ValueError(f"a window's bounds must be finite, and low under high: {self}")
+
+
+FULL_RANGE = Window()
+
+
+def describe_window(window: Window | None) -> str:
+    """How a pixel's value becomes 8 bits, for someone who prepares images without bns."""
+    if window is None or window.low is None:
+        return (
+            "Before resizing, keep 8-bit values as they are, and turn a 16-bit value v into "
+            "v // 256 and a float v from 0 to 1 into round(255 * v)."
+        )
+    return (
+        "Before resizing, turn each raw value v into the 8-bit value "
+        "round(clip((v - low) / (high - low), 0, 1) * 255), "
+        f"with low = {window.low!r} and high = {window.high!r}."
+    )
+
+
+@dataclass(frozen=True)
 class ImageFormat:
     """What a network takes: the whole frame, squeezed to a square of 1 or 3 channels."""
 
     channels: int
     size: int
+    window: Window | None = None
+    """None for a task stored in format 1, which keeps that format's pixels and hashes."""
 
 
 @dataclass(frozen=True, eq=False)

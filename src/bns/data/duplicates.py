@@ -82,6 +82,11 @@ def find_duplicates(
     return Duplicates({key: number for hashes, number in pairs for key in hashes.tolist()})
 
 
+def find_copies(pixels: NDArray[np.uint8], references: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Which images are near-duplicates of a reference. Both are (N, C, S, S), of one size."""
+    return np.any(describe(pixels) @ describe(references).T > 0.98, axis=1)
+
+
 def _alike_pairs(descriptors_NF: Descriptors) -> Iterator[tuple[float, int, int]]:
     """A distance and two rows. Twins lie close together along the descriptors' principal axis."""
     axis_F = np.linalg.eigh(descriptors_NF.T @ descriptors_NF)[1][:, -1]

@@ -1,7 +1,7 @@
 """Labelled images that are known by name, and decoded when asked for."""
 
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,12 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bns.core.errors import DataError
-from bns.core.images import HASH_DTYPE, Hashes, ImageFormat, Images, group_number, lone_numbers
+from bns.core.images import (
+    FULL_RANGE,
+    HASH_DTYPE,
+    ImageFormat,
+    Images,
+    Window,
+    group_number,
+    lone_numbers,
+)
 from bns.core.spill import allocate, release
-from bns.data.decode import OneScale, decode_each
+from bns.data.decode import decode_each
+from bns.data.depth import Deep, Extent, choose_window
 from bns.data.labels import class_order
 from bns.data.limits import MAX_LOADED_BYTES, check_bytes
-from bns.data.prepare import Picture, UnreadableError, prepare, upright
+from bns.data.prepare import Decoder, OneScale, UnreadableError, prepare, shown
 from bns.data.samples import Sample
 from bns.data.wording import count, left_out, some
 
@@ -33,6 +42,8 @@ class Survey:
     grey: bool
     side: int
     """The typical longer side, in pixels."""
+    window: Window = FULL_RANGE
+    """What a new task with these training images should store."""
 
     @property
     def photos(self) -> bool:
@@ -81,15 +92,24 @@ class Listing:
     @cached_property
     def _survey(self) -> Survey:
         looks = list(decode_each(self._spread(_SURVEY_IMAGES), _look))
-        seen = [look for _, look in looks if isinstance(look, Survey)]
+        seen = [look for _, look in looks if isinstance(look, tuple)]
         if not seen:
             raise self._too_many([Skipped(sample.name, str(why)) for sample, why in looks])
-        side = statistics.median_low(look.side for look in seen)
-        grey = all(look.grey for look in seen)
+        greys, sides, extents = zip(*seen, strict=True)
+        side, grey = statistics.median_low(sides), all(greys)
         if grey and len(looks) < len(self):
             wider = decode_each(self._spread(_SURVEY_PIXELS // side**2), _is_grey)
             grey = all(verdict is not False for _, verdict in wider)
-        return Survey(grey, side)
+        return Survey(grey, side, self._window() if any(extents) else FULL_RANGE)
+
+    def _window(self) -> Window:
+        """From every image, since a sample would depend on the files' order."""
+        classes, majority = defaultdict(list), 0
+        for sample, extent in decode_each(self._samples, _extent):
+            majority += isinstance(extent, Extent) - (extent is None)
+            if isinstance(extent, Extent):
+                classes[sample.label].append(extent)
+        return choose_window(classes.values()) if majority > 0 else FULL_RANGE
 
     def load(self, image_format: ImageFormat) -> Loaded:
         pixels = self._allocate(image_format)
@@ -134,11 +154,11 @@ class Listing:
     def _too_many(self, skipped: list[Skipped]) -> DataError:
         return DataError(
             f"{self._origin}: at least {len(skipped):,} of {count(len(self), 'image')} cannot be "
-            f"read: {some(skipped)}. Repair or remove them."
+            f"read: {some(skipped)}. Convert, repair or remove them."
         )
 
 
-def _group_numbers(samples: list[Sample], hashes: Hashes) -> NDArray[np.int64] | None:
+def _group_numbers(samples: list[Sample], hashes: NDArray[np.bytes_]) -> NDArray[np.int64] | None:
     if all(sample.group is None for sample in samples):
         return None
     numbers = lone_numbers(hashes)
@@ -148,17 +168,28 @@ def _group_numbers(samples: list[Sample], hashes: Hashes) -> NDArray[np.int64] |
     return numbers
 
 
-def _look(picture: Picture) -> Survey:
-    values = upright(picture).values
-    return Survey(_is_grey(values), max(values.shape[:2]))
+def _extent(source: Decoder) -> Extent | None:
+    """None for an 8-bit picture, in whatever type."""
+    picture = source.decode(FULL_RANGE)
+    return picture.extent() if isinstance(picture, Deep) and not picture.is_widened() else None
 
 
-def _is_grey(picture: Picture) -> bool:
-    if (picture.ndim == 2) if isinstance(picture, np.ndarray) else (picture.mode == "L"):
-        return True
-    values = upright(picture).values
-    if values.ndim == 2:
-        return True
+def _look(source: Decoder) -> tuple[bool, int, Extent | None]:
+    """Whether a picture is grey, its longer side, and its extent."""
+    picture, extent = source.decode(FULL_RANGE), _extent(source)
+    noise: float = _COLOUR_NOISE
+    if isinstance(picture, Deep):
+        values, noise = picture.colours(), noise * (extent.high - extent.low) / 255 if extent else 0
+    else:
+        values = np.asarray(shown(picture, FULL_RANGE))
+    if values.shape[2:] != (3,):
+        return True, max(values.shape[:2]), extent
     red, green, blue = values.transpose(2, 0, 1)
     spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
-    return bool(spread.max() <= _COLOUR_NOISE)
+    return not (spread > noise).any(), max(values.shape[:2]), extent
+
+
+def _is_grey(source: Decoder) -> bool:
+    header = source.header()
+    is_flat = header.ndim == 2 if isinstance(header, np.ndarray) else header.mode in ("L", "I;16")
+    return is_flat or _look(source)[0]

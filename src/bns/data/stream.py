@@ -1,33 +1,34 @@
 """Images for prediction: no labels, the order kept, and a batch in memory at a time."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import Image
 
 from bns.core.errors import DataError
 from bns.core.images import ImageFormat
 from bns.data.dataset import Indexed
-from bns.data.decode import OneScale, decode_each
+from bns.data.decode import attempt, decode_each
 from bns.data.files import File, Tree, existing, is_image_name
 from bns.data.formats.containers import find_containers
+from bns.data.image_files import NoImageError
 from bns.data.memory import as_array, is_path, items, sample_of
-from bns.data.prepare import Picture, Prepared, UnreadableError, resize, upright
+from bns.data.prepare import Decoder, OneScale, Prepared, UnreadableError, prepare
 from bns.data.samples import Sample
-from bns.data.wording import some
+from bns.data.wording import left_out, some
 
 Inputs: TypeAlias = str | os.PathLike[str] | Image.Image | Indexed | Iterable[Any]
 """Paths, PIL images, an array or tensor of images, or a torch-style Dataset."""
 
-_Decoded = Iterator[tuple[Sample, list[Prepared] | UnreadableError]]
+_Row = tuple[str, list[Prepared | UnreadableError]]
+"""An image's name, and what became of it in each format."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +36,30 @@ class Batch:
     names: list[str]
     resized: dict[ImageFormat, NDArray[np.uint8]]
     """(images, channels, size, size) in each format; zeros where there is an error."""
-    errors: list[str | None]
+    errors_by_format: dict[ImageFormat, list[str | None]]
 
     @property
     def pixels(self) -> NDArray[np.uint8]:
         """In the first format."""
         return next(iter(self.resized.values()))
 
+    @property
+    def errors(self) -> list[str | None]:
+        """In the first format."""
+        return next(iter(self.errors_by_format.values()))
+
 
 def stream_images(
-    inputs: Inputs, formats: ImageFormat | Iterable[ImageFormat], batch: int = 256
+    inputs: Inputs,
+    formats: ImageFormat | Iterable[ImageFormat],
+    batch: int = 256,
+    *,
+    say: Callable[[str], None] = lambda note: None,
 ) -> Iterator[Batch]:
-    """Decodes each image once. Raises at once, not on iteration, for a wrong path or no image."""
+    """Decodes each image once. Raises at once, not on iteration, for a wrong path or no image.
+
+    After the last batch, `say` is told what a folder holds that got no row.
+    """
     if batch < 1:
         raise ValueError(f"batch must be at least 1, got {batch}")
     formats = [formats] if isinstance(formats, ImageFormat) else list(dict.fromkeys(formats))
@@ -56,15 +69,20 @@ def stream_images(
     is_list = isinstance(given, Sequence)
     paths = [existing(item) for item in given if is_path(item)] if is_list else []
 
-    batches = _batches(_decode(items(given), formats), formats, batch)
+    notes: list[str] = []
+    batches = _batches(_decode(items(given), formats, notes), formats, batch)
     if is_list and len(paths) == len(given):  # A caller's own objects may be tied to its thread.
         batches = _one_ahead(batches)
     if (first := next(batches, None)) is None:
-        raise DataError(
-            f"There are no images in {some(paths) or 'the input'}. "
-            "Give image files, or a folder or zip that holds some."
-        )
-    return chain([first], batches)
+        cause = " ".join([f"There are no images in {some(paths) or 'the input'}.", *notes])
+        raise DataError(f"{cause} Give image files, or a folder or zip that holds some.")
+
+    def then_notes() -> Iterator[Batch]:
+        yield from chain([first], batches)
+        for note in notes:
+            say(note)
+
+    return then_notes()
 
 
 def _as_stack(values: NDArray[Any], channels: int) -> NDArray[Any]:
@@ -90,44 +108,38 @@ def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
         pool.shutdown(wait=False)
 
 
-def _prepare_each(picture: Picture, formats: Sequence[ImageFormat]) -> list[Prepared]:
-    """The pixels that `prepare` gives, without its hash and its copies at full size."""
-    if isinstance(picture, Image.Image) and _is_plain(picture):
-        image, white = picture, None
-    else:
-        values, white = upright(picture)
-        image = Image.fromarray(values)
-    return [Prepared(resize(image, one), "", white) for one in formats]
+def _decode(given: Iterator[Any], formats: list[ImageFormat], notes: list[str]) -> Iterator[_Row]:
+    def prepare_each(source: Decoder) -> list[Prepared | UnreadableError]:
+        return [attempt(prepare, source, one, False) for one in formats]
 
+    def rows(samples: Iterable[Sample]) -> Iterator[_Row]:
+        # Only the name is kept, since a sample may hold its picture at full size.
+        for sample, done in decode_each(samples, prepare_each):
+            yield sample.name, done if isinstance(done, list) else [done] * len(formats)
 
-def _is_plain(image: Image.Image) -> bool:
-    image.load()  # A PNG may state its orientation after its pixels.
-    return (
-        image.mode in ("L", "RGB")
-        and 0 not in image.size
-        and not image.has_transparency_data
-        and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    )
-
-
-def _decode(given: Iterator[Any], formats: Sequence[ImageFormat]) -> _Decoded:
-    use = partial(_prepare_each, formats=formats)
     # A Dataset yields (image, label).
     images = (item[0] if isinstance(item, tuple) and item else item for item in given)
     for kind, run in groupby(enumerate(images), key=lambda row: _kind(row[1])):
         if kind == "memory":
             scale = OneScale()
-            samples = (sample_of(image, f"images[{row}]") for row, image in run)
-            for sample, done in decode_each(samples, use):
-                if isinstance(done, list):
-                    scale.check(sample.name, done[0])
-                yield sample, done
+            for name, done in rows(sample_of(image, f"images[{row}]") for row, image in run):
+                for one in done:
+                    scale.check(name, one)
+                yield name, done
         elif kind == "image file":
-            yield from decode_each((Sample.of_file(File(existing(path))) for _, path in run), use)
+            yield from rows(Sample.of_file(File(existing(path))) for _, path in run)
         else:
             for _, path in run:
                 with closing(Tree(existing(path))) as tree:
-                    yield from decode_each(_samples_in(tree), use)
+                    others = []
+                    for name, done in rows(_samples_in(tree)):
+                        if isinstance(done[0], NoImageError) and not (
+                            tree.single or is_image_name(name)
+                        ):
+                            others.append(name)
+                        else:
+                            yield name, done
+                    notes += left_out(others, "file", "with no image")
 
 
 def _kind(item: Any) -> Literal["memory", "image file", "collection"]:
@@ -138,26 +150,23 @@ def _kind(item: Any) -> Literal["memory", "image file", "collection"]:
 
 
 def _samples_in(tree: Tree) -> Iterator[Sample]:
-    if not tree.single and tree.images:
-        yield from map(Sample.of_file, tree.images)
-    elif found := find_containers([tree.single] if tree.single else tree.files):
-        reader, files = found
-        for file in files:
+    """Every file is tried as an image, whatever its name, unless it is a data file."""
+    files = [tree.single] if tree.single else tree.files
+    if (tree.single or not tree.images) and (found := find_containers(files)):
+        reader, containers = found
+        for file in containers:
             yield from reader(file, tree, None)
-    elif tree.single:
-        yield Sample.of_file(tree.single)
+        files = [file for file in files if file not in containers]
+    yield from map(Sample.of_file, files)
 
 
-def _batches(decoded: _Decoded, formats: Sequence[ImageFormat], size: int) -> Iterator[Batch]:
-    blanks = [np.zeros((one.channels, one.size, one.size), np.uint8) for one in formats]
-    # Only the name is kept, since a sample may hold its picture at full size.
-    named = ((sample.name, done) for sample, done in decoded)
-    while rows := list(islice(named, size)):
-        images = (
-            [p.pixels for p in done] if isinstance(done, list) else blanks for _, done in rows
-        )
-        yield Batch(
-            [name for name, _ in rows],
-            dict(zip(formats, map(np.array, zip(*images, strict=True)), strict=True)),
-            [None if isinstance(done, list) else str(done) for _, done in rows],
-        )
+def _batches(decoded: Iterator[_Row], formats: list[ImageFormat], size: int) -> Iterator[Batch]:
+    while rows := list(islice(decoded, size)):
+        batch = Batch([name for name, _ in rows], {}, {})
+        for one, done in zip(formats, zip(*(done for _, done in rows), strict=True), strict=True):
+            blank = np.zeros((one.channels, one.size, one.size), np.uint8)
+            batch.resized[one] = np.array([getattr(row, "pixels", blank) for row in done])
+            batch.errors_by_format[one] = [
+                None if isinstance(r, Prepared) else str(r) for r in done
+            ]
+        yield batch
