@@ -1,8 +1,11 @@
+import io
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 from scipy.ndimage import gaussian_filter
 from shapes import write_folders
+from sklearn.datasets import load_digits
 
 import bns
 from bns.core.images import HASH_DTYPE, ImageFormat, Images
@@ -107,8 +110,8 @@ def test_look_alikes_stay_together_whatever_their_labels():
 
 
 def test_twins_are_found_where_not_every_pair_is_compared(monkeypatch):
-    monkeypatch.setattr(duplicates, "_CHUNK", 8)
-    monkeypatch.setattr(duplicates, "_REACH", 15)
+    monkeypatch.setattr(duplicates, "_CHUNK", 4)
+    monkeypatch.setattr(duplicates, "_REACH", 30)
     groups = find(*bursts(range(40), range(3))).reshape(40, 3)
     assert (groups == groups[:, :1]).all() and len({*groups[:, 0]}) == 40
 
@@ -125,3 +128,62 @@ def test_an_update_puts_a_new_photo_on_the_side_of_its_twins(tmp_path, monkeypat
     assert len(ledger.hashes) == 70
     scene_of = scenes_of(bursts(range(30), range(3)), 30, 3)
     assert not torn(scene_of, ledger.hashes, ledger.held_out)
+
+
+def jpeg(image, quality=75):
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file)
+
+
+def edited(photos, edit):
+    side = photos.shape[1]
+    images = (edit(Image.fromarray(one)).resize((side, side), 2) for one in photos)
+    return np.stack([image.convert("RGB") for image in images])
+
+
+def copies(photos, references):
+    return duplicates.find_copies(photos.transpose(0, 3, 1, 2), references.transpose(0, 3, 1, 2))
+
+
+EDITS = {
+    "saved again": jpeg,
+    "halved": lambda image: image.reduce(2),
+    "mirrored": ImageOps.mirror,
+    "turned": lambda image: jpeg(image.rotate(270)),
+    "mirrored and turned": lambda image: ImageOps.flip(image.rotate(90)),
+    "tilted": lambda image: image.rotate(12, Image.Resampling.BILINEAR),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_copy_is_found(edit):
+    photos, labels = bursts(range(24), [0])
+    again = edited(photos, EDITS[edit])
+    groups = find(np.concatenate([photos, again]), labels * 2).reshape(2, 24)
+    assert (groups[0] == groups[1]).all() and len({*groups[0]}) == 24
+    remembered = edited(photos[:12], lambda image: jpeg(image, 95))
+    assert copies(again, remembered).tolist() == [True] * 12 + [False] * 12
+
+
+def test_different_things_with_one_outline_stand_alone():
+    outline = Image.new("L", (96, 96))
+    ImageDraw.Draw(outline).ellipse((15, 25, 80, 70), 140)
+    photos, labels = bursts(range(60), [0])
+    photos = photos // 3 + np.asarray(outline)[..., None]
+    photos[::2] = 255 - photos[::2]
+    assert find(photos, labels) is None and not copies(photos[:30], photos[30:]).any()
+
+
+@pytest.mark.parametrize("side", [16, 32])
+def test_digits_saved_again_are_copies_and_other_digits_are_not(side):
+    small = (load_digits().images[:600] * 15).astype(np.uint8)
+    digits = np.stack([Image.fromarray(d).resize((side, side), 2).convert("RGB") for d in small])
+    found = copies(edited(digits, jpeg), digits[:300])
+    assert found[:300].all() and not found[300:].any()
+
+
+@pytest.mark.parametrize(("images", "references"), [(0, 2), (2, 0), (1, 1), (3, 1)])
+def test_copies_among_very_few(images, references):
+    photos, _ = bursts(range(3), [0])
+    found = copies(edited(photos, jpeg)[:images], photos[:references])
+    assert found.tolist() == [row < references for row in range(images)]

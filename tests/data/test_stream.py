@@ -1,5 +1,6 @@
 import shutil
 from itertools import repeat
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,3 +85,24 @@ def test_one_decoding_gives_what_learning_sees_in_every_format(
     assert len(opened) == 1
     for one, pixels in zip(formats, expected, strict=True):
         assert np.array_equal(batch.resized[one][0], pixels)
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_nothing_in_a_folder_is_passed_over_in_silence(write_images, zipped):
+    root = write_images("a.png", "bare", "b.dat", "frame.0001")
+    Image.fromarray(IMAGE).save(root / "c.jp2")
+    Image.fromarray(IMAGE).save(root / "preview.dng", "TIFF")
+    (root / "scan.dcm").write_bytes(b"")
+    (root / "scan2").write_bytes(bytes(128) + b"DICM")
+    (root / "cars.csv").write_text("BMW,1\n" * 9)
+    (root / "notes").write_text("Python makes these")
+    notes = []
+    given = shutil.make_archive(root, "zip", root) if zipped else root
+    (batch,) = stream_images(given, FORMAT, say=notes.append)
+    assert dict(zip((Path(name).name for name in batch.names), batch.errors, strict=True)) == {
+        **dict.fromkeys(["a.png", "bare", "b.dat", "frame.0001", "c.jp2"]),
+        "preview.dng": ".dng files are not read; convert it to PNG or TIFF",
+        "scan.dcm": ".dcm files are not read; convert it to PNG or TIFF",
+        "scan2": ".dcm files are not read; convert it to PNG or TIFF",
+    }
+    assert "2 files" in notes[0] and "cars.csv" in notes[0] and "notes" in notes[0]

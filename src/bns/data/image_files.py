@@ -2,7 +2,6 @@
 
 import io
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from threading import Condition
@@ -20,11 +19,13 @@ from bns.data.prepare import Decoder, Picture, UnreadableError, Upright, orienta
 _PIXELS_AT_ONCE = 98_000_000
 """Eight photos of 12 megapixels, or one of 50. A deep pixel counts four times."""
 _CAMERA_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw")
-UNSUPPORTED = (*_CAMERA_RAW, ".dcm", ".dicom", ".exr", ".hdr", ".fits", ".jxl", ".psd", ".svg")
+_OTHER_FORMATS = (".dcm", ".dicom", ".exr", ".fits", ".ico", ".jxl", ".nii", ".psd", ".svg", ".tga")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_FILLER = b"".join(b"\x55\xaa\x33" * 9 + bytes([0xFF, 0xD0 + n % 8]) for n in range(9))
-"""Made-up JPEG data, with each restart marker that a decoder might be waiting for."""
-_JPEG_ENDINGS = b"\xff\xd9", _FILLER + b"\xff\xd9"
+_JPEG_FILLERS = [
+    b"".join(data * 9 + bytes([0xFF, 0xD0 + marker % 8]) for marker in range(first, first + 9))
+    for data, first in ((b"\x55\xaa", 0), (b"\xc7\x31", 4))
+]
+"""Made-up data. Whichever restart marker a decoder awaits, it takes one of these two."""
 
 
 class NoImageError(UnreadableError):
@@ -37,7 +38,7 @@ class ImageFile(Decoder):
     """By all the open files together."""
 
     def __init__(self, stream: IO[bytes], suffix: str) -> None:
-        self._stream, self._suffix, self._held = stream, suffix, 0
+        self._stream, self._suffix, self._held, self._fits_pillow = stream, suffix, 0, True
         # For this file alone, and without the lock that `cached_property` shares among threads.
         self._deep, self._plain = cache(self._read_deep), cache(self._read_plain)
 
@@ -52,7 +53,8 @@ class ImageFile(Decoder):
         return _open(self._stream, self._suffix)
 
     def decode(self, window: Window | None) -> Upright:
-        if window is None:  # Such a task was learned from Pillow's reading, right or wrong.
+        # A task without a window was learned from Pillow's reading, right or wrong.
+        if window is None and self._fits_pillow:
             with suppress(UnreadableError):
                 return self._plain()
         return self._deep() or self._plain()
@@ -78,17 +80,18 @@ class ImageFile(Decoder):
             if image.format not in ("JPEG", "MPO"):
                 raise
             # If only the end marker is missing, data put before it cannot change a pixel.
-            content = _start(self._stream, -1)
-            image, other = (_open(io.BytesIO(content + end), "") for end in _JPEG_ENDINGS)
-            if image.tobytes() != other.tobytes():
+            content = _start(self._stream, -1).removesuffix(b"\xff")
+            mended = (io.BytesIO(content + more + b"\xff\xd9") for more in (b"", *_JPEG_FILLERS))
+            image = _open(next(mended), "")
+            if any(_open(other, "").tobytes() != image.tobytes() for other in mended):
                 raise
         return upright(image)
 
-    def _read_deep(self) -> Deep | None:
+    def _read_deep(self) -> Deep | Image.Image | None:
         """None for a file that Pillow reads in full."""
         head = _start(self._stream)
         if head.startswith(_TIFF_MARKS) and self._suffix not in _CAMERA_RAW:
-            return _read_tiff(self._stream, self._reserve)
+            return self._read_tiff()
         if not head.startswith(b"\x89PNG") or head[24:26] not in (b"\x10\2", b"\x10\4", b"\x10\6"):
             return None
         from imagecodecs import png_decode  # For 16 bits with colour or alpha.
@@ -97,6 +100,35 @@ class ImageFile(Decoder):
         self._reserve(image.width * image.height, True)
         exif = orientation(image)
         return Deep(_turn(png_decode(_start(self._stream, -1)), exif))
+
+    def _read_tiff(self) -> Deep | Image.Image | None:
+        import tifffile
+
+        with tifffile.TiffFile(self._stream, offset=0) as file:
+            page = file.pages.first
+            self._fits_pillow = page.samplesperpixel <= 6  # It would print an error for more.
+            is_grey, is_rgb = page.photometric in (0, 1), page.photometric == 2
+            has_alpha = page.samplesperpixel == (2 if is_grey else 4) and 0 not in page.extrasamples
+            bands, is_deep = page.samplesperpixel - has_alpha, page.bitspersample > 8
+            if page.is_dng:
+                raise UnreadableError(".dng files are not read; convert it to PNG or TIFF")
+            if not (is_grey or is_rgb) or (not is_deep and bands in ((1,) if is_grey else (3, 4))):
+                return None
+            if file.pages.is_multipage and {*(series := file.series[0]).axes} & {"C", "Q"}:
+                raise UnreadableError(too_many_bands(min(series.shape)))  # A band on each page.
+            if bands not in ((1, 3) if is_grey else (3, 4)):
+                raise UnreadableError(too_many_bands(bands))
+            self._reserve(math.prod(page.shaped) // page.samplesperpixel, True)
+            values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, 2)
+            values = values.reshape(*values.shape[:2], -1)[..., : 3 if bands == 4 else None]
+            if values.dtype == np.uint16 and page.bitspersample < 16:
+                values = np.rint(values * (65535 / (2**page.bitspersample - 1))).astype(np.uint16)
+            if page.photometric == 0:  # Zero is white.
+                values[..., 0] = 1 - values[..., 0] if values.dtype.kind == "f" else ~values[..., 0]
+            if values.dtype.kind != "u" and page.nodata and (values == page.nodata).any():
+                values = np.where(values == page.nodata, np.float32("nan"), values)
+            values = _turn(values, page.tags.valueof("Orientation", 1))
+            return Image.fromarray(values) if values.dtype == np.uint8 else Deep(values)
 
 
 def _open(stream: IO[bytes], suffix: str) -> Image.Image:
@@ -108,9 +140,8 @@ def _open(stream: IO[bytes], suffix: str) -> Image.Image:
             with suppress(SyntaxError, ValueError, OSError):
                 stream.seek(0)
                 return factory(stream, "")
-    if suffix in UNSUPPORTED or head[128:] == b"DICM":
-        kind = suffix if suffix in UNSUPPORTED else "DICOM"
-        raise UnreadableError(f"{kind} files are not read; convert it to PNG or TIFF")
+    if (suffix := ".dcm" if head[128:] == b"DICM" else suffix) in _CAMERA_RAW + _OTHER_FORMATS:
+        raise UnreadableError(f"{suffix} files are not read; convert it to PNG or TIFF")
     if suffix in (".heic", ".heif") and "HEIF" not in _plugins():
         raise UnreadableError("HEIC needs an extra: pip install 'bns[heic]'")
     raise NoImageError("it is empty, damaged or no image")
@@ -131,34 +162,6 @@ def _plugins() -> dict[str, Any]:
     Image.init()
     wanted = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
     return {name: Image.OPEN[name] for name in wanted if name in Image.OPEN}
-
-
-def _read_tiff(stream: IO[bytes], reserve: Callable[[int, bool], None]) -> Deep | None:
-    import tifffile
-
-    with tifffile.TiffFile(stream, offset=0) as file:
-        page = file.pages.first
-        is_grey, is_rgb = page.photometric in (0, 1), page.photometric == 2
-        has_alpha = page.samplesperpixel == (2 if is_grey else 4) and 0 not in page.extrasamples
-        bands, is_deep = page.samplesperpixel - has_alpha, page.bitspersample > 8
-        if page.is_dng:
-            raise UnreadableError(".dng files are not read; convert it to PNG or TIFF")
-        if not (is_grey or is_rgb) or (not is_deep and bands in ((1,) if is_grey else (3, 4))):
-            return None
-        if file.pages.is_multipage and {*(series := file.series[0]).axes} & {"C", "Q"}:
-            raise UnreadableError(too_many_bands(min(series.shape)))  # A band on each page.
-        if bands not in ((1, 3) if is_grey else (3, 4)):
-            raise UnreadableError(too_many_bands(bands))
-        reserve(math.prod(page.shaped) // page.samplesperpixel, True)
-        values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, 2)
-        values = values.reshape(*values.shape[:2], -1)[..., : 3 if bands == 4 else None]
-        if values.dtype == np.uint16 and page.bitspersample < 16:
-            values = np.rint(values * (65535 / (2**page.bitspersample - 1))).astype(np.uint16)
-        if page.photometric == 0:  # Zero is white.
-            values[..., 0] = 1 - values[..., 0] if values.dtype.kind == "f" else ~values[..., 0]
-        if values.dtype.kind != "u" and page.nodata and (values == page.nodata).any():
-            values = np.where(values == page.nodata, np.float32("nan"), values)
-        return Deep(_turn(values, page.tags.valueof("Orientation", 1)))
 
 
 def _turn(values: NDArray[Any], exif: int) -> NDArray[Any]:

@@ -176,7 +176,10 @@ def _extent(source: Decoder) -> Extent | None:
 
 def _look(source: Decoder) -> tuple[bool, int, Extent | None]:
     """Whether a picture is grey, its longer side, and its extent."""
-    picture, extent = source.decode(FULL_RANGE), _extent(source)
+    try:
+        picture, extent = source.decode(FULL_RANGE), _extent(source)
+    except UnreadableError:  # A task without a window may take it, and `load` will say.
+        picture, extent = source.decode(None), None
     noise: float = _COLOUR_NOISE
     if isinstance(picture, Deep):
         values, noise = picture.colours(), noise * (extent.high - extent.low) / 255 if extent else 0

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageStat
 
 from bns.core.errors import DataError
-from bns.core.images import ImageFormat, Window
+from bns.core.images import FULL_RANGE, ImageFormat, Window
 from bns.core.spill import allocate
 from bns.data.depth import Deep, other_scale
 
@@ -124,7 +124,9 @@ def _hash(picture: Upright, eight_bits: Picture, window: Window | None) -> str:
     """`eight_bits` is what `shown` gave. The hash is the same whatever the window's bounds."""
     if window and isinstance(picture, Deep):
         twin = picture.has_8_bit_twin()
-        eight_bits = shown(picture.full_range(), window) if twin else picture.values.astype("<f4")
+        eight_bits = (
+            shown(picture.full_range(), FULL_RANGE) if twin else picture.values.astype("<f4")
+        )
     values = np.asarray(eight_bits)
     # One row settles it for nearly every colour photo.
     if values.ndim == 3 and _is_grey(values[len(values) // 2]) and _is_grey(values):

@@ -139,7 +139,7 @@ def _decode(given: Iterator[Any], formats: list[ImageFormat], notes: list[str]) 
                             others.append(name)
                         else:
                             yield name, done
-                    notes += left_out(others, "file", "with no image")
+                    notes += left_out(others, "file", "in no known image format")
 
 
 def _kind(item: Any) -> Literal["memory", "image file", "collection"]:
