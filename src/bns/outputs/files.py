@@ -1,17 +1,19 @@
 """Writes a file whole or not at all."""
 
+import secrets
 from pathlib import Path
 
+from bns.core.disk import write_new
 from bns.core.errors import ModelError
 
 
 def write_file(out: Path, content: bytes) -> None:
     """Whoever reads `out` meanwhile, or after an interruption, gets a whole file."""
-    partial = out.parent / f"{out.name}.partial"
+    partial = out.parent / f"bns-{secrets.token_hex(8)}.partial"  # Each writer has its own.
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content)
+            write_new(partial, content)
             partial.replace(out)
         finally:
             partial.unlink(missing_ok=True)

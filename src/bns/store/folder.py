@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
+from bns.core.disk import sync_directory, write_new
 from bns.core.errors import DamagedFileError, ModelError
 from bns.core.route import Digest
 from bns.store.layout import TEMPORARIES, Kind, max_bytes
@@ -77,10 +78,7 @@ class Folder:
         temporary = self.root / TEMPORARIES.file(secrets.token_hex(16))
         with self.explaining("write to"):
             target.parent.mkdir(exist_ok=True)
-            with temporary.open("xb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
+            write_new(temporary, content)
             _replace(temporary, target)
 
     def sync(self, *directories: PurePosixPath) -> None:
@@ -121,15 +119,6 @@ class Folder:
     def _is_direct(path: Path) -> bool:
         # Unlike `is_symlink`, this covers every parent, and Windows' junctions.
         return not path.is_symlink() and Path(os.path.realpath(path)) == path
-
-
-def sync_directory(path: Path) -> None:
-    if os.name == "posix":  # Windows cannot open a directory.
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _replace(source: Path, target: Path) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from bns.core.disk import sync_directory
 from bns.core.errors import ModelError
 from bns.store.change import Change
 from bns.store.collection import collect
-from bns.store.folder import Folder, sync_directory
+from bns.store.folder import Folder
 from bns.store.layout import (
     ARRAYS,
     JOURNAL,
