@@ -4,12 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
+from urllib.request import urlopen
 
 from huggingface_hub import cached_assets_path
-from torch.hub import download_url_to_file
 
+from bns.core.arrays import digest_of
 from bns.core.errors import DataError
 from bns.core.events import Listener, Progress
+from bns.outputs.files import write_file
+
+STALL_SECONDS = 60.0
+"""How long a server may send nothing."""
+_CHUNK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -24,15 +30,30 @@ class Download:
         for name, checksum in self.checksums.items():
             # A file gets its name only once it is whole and checked.
             if not (folder / name).exists():
-                listener(Progress(f"downloading {name}"))
-                try:
-                    download_url_to_file(self.base + name, str(folder / name), checksum, False)
-                except (OSError, HTTPException, RuntimeError) as error:
-                    raise DataError(
-                        f"{self.base + name} could not be downloaded: {error}. "
-                        "Try again, or name a copy of the data with --data."
-                    ) from error
+                write_file(folder / name, self._download(name, checksum, listener))
         return folder / name if len(self.checksums) == 1 else folder
+
+    def _download(self, name: str, checksum: str, listener: Listener) -> bytes:
+        url, activity, content = self.base + name, f"downloading {name}", bytearray()
+        listener(Progress(activity))
+        try:
+            with urlopen(url, timeout=STALL_SECONDS) as response:
+                size = response.length
+                while chunk := response.read(_CHUNK_BYTES):
+                    content += chunk
+                    listener(Progress(activity, len(content) / size if size else None))
+        except (OSError, HTTPException) as error:
+            raise _failure(url, error) from error
+        if digest_of(whole := bytes(content)) != checksum:
+            raise _failure(url, "what came is cut short, or is not the official file")
+        return whole
+
+
+def _failure(url: str, cause: object) -> DataError:
+    return DataError(
+        f"{url} could not be downloaded: {cause}. "
+        "Try again, or name a copy of the data with --data."
+    )
 
 
 _TORONTO = "https://www.cs.toronto.edu/~kriz/"

@@ -29,6 +29,7 @@ def to_onnx(task: Task, network: nn.Module) -> bytes:
             input_names=["images"],
             output_names=["probabilities"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
+            opset_version=20,  # Fixed, so that a newer PyTorch asks for no newer runtime.
             verbose=False,
         )
     assert program is not None
