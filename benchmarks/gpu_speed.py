@@ -7,6 +7,7 @@ includes recording the graphs, which every candidate pays for.
 
 import argparse
 import json
+import os
 import sys
 import time
 from dataclasses import replace
@@ -96,6 +97,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda", help="cpu tries the script, without graphs")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
+    os.environ.setdefault("BNS_CUDA_GRAPHS", "1")
     streams = {"femnist": arguments.femnist, "cifar100-first10": arguments.cifar100}
     if not any(streams.values()):
         parser.error("Name the data with --femnist, --cifar100 or both.")

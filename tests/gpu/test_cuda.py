@@ -24,7 +24,7 @@ IMAGES, STEPS = 30, 24
 
 @pytest.fixture(autouse=True)
 def replays(monkeypatch):
-    monkeypatch.delenv("BNS_CUDA_GRAPHS", raising=False)
+    monkeypatch.setenv("BNS_CUDA_GRAPHS", "1")
     seen, replay = [], torch.cuda.CUDAGraph.replay
 
     def counted(graph):
@@ -80,7 +80,7 @@ def test_a_loss_that_waits_runs_eagerly(replays):
     torch.testing.assert_close(asked, train("mlp", device, replayable=False, waits=True))
 
 
-def test_learning_uses_graphs_unless_they_are_turned_off(tmp_path, replays, monkeypatch):
+def test_learning_uses_graphs_only_on_request(tmp_path, replays, monkeypatch):
     def learn(folder):
         replays.clear()
         model = bns.Model(tmp_path / folder, device="cuda")
@@ -88,7 +88,7 @@ def test_learning_uses_graphs_unless_they_are_turned_off(tmp_path, replays, monk
         return bool(replays)
 
     assert learn("on")
-    monkeypatch.setenv("BNS_CUDA_GRAPHS", "0")
+    monkeypatch.delenv("BNS_CUDA_GRAPHS")
     assert not learn("off")
 
 
@@ -112,3 +112,14 @@ def test_a_model_moves_between_devices(tmp_path, first, second, mode):
         assert np.mean(np.array(moved.labels) == labels) > 0.8
         at_home = learner.predict(images, task).probabilities
         np.testing.assert_allclose(moved.probabilities, at_home, atol=1e-4)
+
+
+def test_a_hosts_tf32_does_not_reach_the_answers(tmp_path):
+    model = bns.Model(tmp_path / "model", device="cuda")
+    model.learn(pictures("ab", 40), "task", **QUICK)
+    expected = answers(model, "task")
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert answers(model, "task") == expected
+    finally:
+        torch.set_float32_matmul_precision("highest")

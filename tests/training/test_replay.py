@@ -165,9 +165,10 @@ def test_the_loss_for_a_gpu_is_pytorchs_without_its_wait(smoothing):
 
 
 @pytest.mark.parametrize(
-    ("device", "switch", "used"), [("cuda", None, True), ("cuda", "0", False), ("cpu", "1", False)]
+    ("device", "switch", "used"),
+    [("cuda", None, False), ("cuda", "0", False), ("cuda", "1", True), ("cpu", "1", False)],
 )
-def test_graphs_are_for_cuda_and_can_be_turned_off(device, switch, used, monkeypatch):
+def test_graphs_are_for_cuda_and_only_on_request(device, switch, used, monkeypatch):
     monkeypatch.setattr(graphs, "_side_stream", lambda device: None)
     monkeypatch.delenv("BNS_CUDA_GRAPHS", raising=False)
     if switch:

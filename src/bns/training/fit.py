@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from bns.training.graphs import ReplayedBackward, recorder_for
-from bns.training.hardware import keep_freed_memory, mixed_precision
+from bns.training.hardware import computing, mixed_precision
 from bns.training.recipe import Recipe
 
 
+@computing()
 def fit(
     module: nn.Module,
     batches: Iterable[tuple[Tensor, Tensor]],
@@ -26,7 +27,6 @@ def fit(
     `replayable` lets a GPU run `loss` from a recording. It promises that `loss` has no effects in
     Python, draws nothing on the CPU, and reads only tensors that change in place, if at all.
     """
-    keep_freed_memory()
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
     device = parameters[0].device
     optimiser = _optimiser(parameters, recipe)

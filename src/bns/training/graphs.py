@@ -53,13 +53,14 @@ class CudaRecorder:
             cause = str(error).partition("\n")[0]
             raise BnsError(
                 f"The training step could not be recorded as a CUDA graph ({cause}). "
-                "Run again with the environment variable BNS_CUDA_GRAPHS=0."
+                "Run again without the environment variable BNS_CUDA_GRAPHS."
             ) from error
         return graph.replay
 
 
 def recorder_for(device: torch.device) -> CudaRecorder | None:
-    wanted = os.environ.get("BNS_CUDA_GRAPHS", "1").lower() not in ("0", "false", "no", "off")
+    """Graphs have never run on a GPU, so they are used only on request."""
+    wanted = os.environ.get("BNS_CUDA_GRAPHS", "").lower() in ("1", "true", "yes", "on")
     return CudaRecorder(device) if wanted and device.type == "cuda" else None
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bns.core.spill import release
 from bns.training.batches import as_input
-from bns.training.hardware import exact_kernels, keep_freed_memory
+from bns.training.hardware import computing, exact_kernels
 
 
 def infer(
@@ -19,6 +19,7 @@ def infer(
     return infer_several(lambda x: [module(x)], pixels, device)[0]
 
 
+@computing()
 @torch.inference_mode()
 def infer_several(
     outputs_of: Callable[[Tensor], Sequence[Tensor]],
@@ -26,7 +27,6 @@ def infer_several(
     device: torch.device,
 ) -> list[NDArray[Any]]:
     """In fp32, in batches padded to one size: kernels sum in an order that depends on the size."""
-    keep_freed_memory()
     size = 64 if pixels.shape[-1] <= 64 else 8
     batches = []
     with exact_kernels():
