@@ -30,7 +30,7 @@ EDITS: dict[str, Edit] = {
     "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.25),
     "tilted 12 degrees": lambda image: image.rotate(12, Image.Resampling.BILINEAR),
     "cropped a tenth": lambda image: image.crop(
-        np.multiply(image.size * 2, (0.08, 0.02, 0.98, 0.92))
+        tuple(np.multiply(image.size * 2, (0.08, 0.02, 0.98, 0.92)))
     ),
 }
 
