@@ -94,6 +94,7 @@ def test_pixels_without_data_are_black_and_leave_the_window_alone(tmp_path):
     [
         (13, np.uint16, BANDS),
         (13, np.uint16, {}),
+        (13, np.uint8, {}),
         (2, np.float32, BANDS),
         (4, np.uint8, BANDS),
         (4, np.uint16, RGB),
@@ -180,3 +181,10 @@ before = list(warnings.filters)
 assert batch.errors == [None] and warnings.filters == before
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("values", [GREY, WIDE_GREY])
+def test_of_several_pages_the_first_is_used(tmp_path, values):
+    first, second = Image.fromarray(values), Image.fromarray(~values)
+    first.save(path := tmp_path / "a.tif", save_all=True, append_images=[second])
+    assert (read(path)[..., 0] == GREY).all()

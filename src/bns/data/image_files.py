@@ -112,10 +112,10 @@ class ImageFile(Decoder):
             bands, is_deep = page.samplesperpixel - has_alpha, page.bitspersample > 8
             if page.is_dng:
                 raise UnreadableError(".dng files are not read; convert it to PNG or TIFF")
+            if is_grey and file.pages.is_multipage and {*file.series[0].axes} & {"C", "Q"}:
+                raise UnreadableError(too_many_bands(min(file.series[0].shape)))  # One a page.
             if not (is_grey or is_rgb) or (not is_deep and bands in ((1,) if is_grey else (3, 4))):
                 return None
-            if file.pages.is_multipage and {*(series := file.series[0]).axes} & {"C", "Q"}:
-                raise UnreadableError(too_many_bands(min(series.shape)))  # A band on each page.
             if bands not in ((1, 3) if is_grey else (3, 4)):
                 raise UnreadableError(too_many_bands(bands))
             self._reserve(math.prod(page.shaped) // page.samplesperpixel, True)
