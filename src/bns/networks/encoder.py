@@ -11,6 +11,8 @@ from bns.networks import timm_stages
 from bns.networks.weights import load_pretrained
 
 ENCODER = "resnet18.tv_in1k"
+_REVISION = "bbd144b3e5565108aad885f145491d11bc6ce807"
+"""Models store its features, and compare them with those of tasks learned years later."""
 _SIZE = 96
 """Enough to tell kinds of images apart, at a fifth of the cost of 224."""
 
@@ -18,7 +20,8 @@ _SIZE = 96
 class Encoder(nn.Module):
     def __init__(self, folder: Path | None) -> None:
         super().__init__()
-        self.resnet = load_pretrained(ENCODER, _SIZE, folder, "name it with --encoder")
+        remedy = "name it with --encoder"
+        self.resnet = load_pretrained(ENCODER, _SIZE, folder, remedy, revision=_REVISION)
         self.standardise = timm_stages.standardise(self.resnet)
 
     def forward(self, images_NCHW: Tensor) -> Tensor:

@@ -19,11 +19,16 @@ from bns.networks.stages import empty_stages
 from bns.networks.state import arrays_of, assign
 from bns.networks.weights import load_pretrained, weights_file
 
+UNKNOWN_LICENCE = "unknown"
+_PERMISSIVE_LICENCES = ("apache-2.0", "bsd-3-clause", "cc-by-4.0", "mit")
+"""Those of timm's that allow any use. A licence that is not listed may forbid commercial use."""
+
 
 @dataclass(frozen=True)
-class _Normalisation:
+class _WeightsConfig:
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    license: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class _Config:
     """The part of timm's config.json that matters here."""
 
     architecture: str
-    pretrained_cfg: _Normalisation
+    pretrained_cfg: _WeightsConfig
 
 
 def full_name(network: str) -> str:
@@ -39,7 +44,7 @@ def full_name(network: str) -> str:
     if timm.is_model(network):
         tagged = timm.list_pretrained(f"{network.partition('.')[0]}.*")
         if "." not in network and tagged:
-            return f"{network}.{timm.get_pretrained_cfg(network).tag}"  # type: ignore[union-attr]
+            return _permissive_weights(network, tagged)
         if network in tagged:
             return network
         raise BnsError(f"timm has no weights {network!r}. It has: {', '.join(tagged) or 'none'}.")
@@ -53,11 +58,33 @@ def full_name(network: str) -> str:
     )
 
 
+def _permissive_weights(network: str, tagged: list[str]) -> str:
+    """The first weights, in timm's order of preference, whose licence allows any use."""
+    names = [name for name in timm.models.get_arch_pretrained_cfgs(network) if name in tagged]
+    for name in names:
+        if licence_of(name) in _PERMISSIVE_LICENCES:
+            return name
+    listed = ", ".join(f"{name} (licence: {licence_of(name)})" for name in names)
+    raise BnsError(
+        f"No weights of {network} are known to allow commercial use. It has {listed}. "
+        f"If a licence suits you, name those weights in full, as in --network {names[0]!r}."
+    )
+
+
+def licence_of(network: str, folder: Path | None = None) -> str:
+    """The licence of the weights, as timm or else the folder's config.json states it."""
+    if folder:
+        return _read_config(folder).pretrained_cfg.license or UNKNOWN_LICENCE
+    # A tag that timm lacks, such as a folder's, must not get the licence of timm's own weights.
+    config = timm.models.get_arch_pretrained_cfgs(network.partition(".")[0]).get(network)
+    return (config and config.license) or UNKNOWN_LICENCE
+
+
 def patch_size(network: str) -> int:
     """A ViT drops the pixels beyond its last whole patch. Other networks have patches of one."""
     with torch.device("meta"):
         model = timm_stages.create(network, 224)
-    return model.patch_embed.patch_size[0] if isinstance(model, VisionTransformer) else 1
+    return model.patch_embed.feat_ratio() if isinstance(model, VisionTransformer) else 1
 
 
 def pretrained_stages(architecture: Architecture, folder: Path | None) -> list[Arrays]:

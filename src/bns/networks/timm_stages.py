@@ -13,6 +13,8 @@ from bns.core.errors import BnsError
 from bns.networks.blocks import Standardise
 
 FAMILIES = "ResNet, ConvNeXt, EfficientNet, MobileNet or ViT"
+_VIT_MODULES = ["vision_transformer", "vision_transformer_hybrid", "deit", "vitamin"]
+"""Their position embeddings are made for one size of image."""
 
 
 def create(network: str, size: int, **options: Any) -> Any:
@@ -21,7 +23,7 @@ def create(network: str, size: int, **options: Any) -> Any:
     # Given a hub or folder prefix, timm would fetch; a stored model must not be able to ask that.
     if not timm.is_model(name):
         raise BnsError(f"timm has no network called {name!r}.")
-    if timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
+    if timm.models.is_model_in_modules(name, _VIT_MODULES):
         options["img_size"] = size
     return timm.create_model(
         network if network in _tagged(name) else name, num_classes=0, **options
