@@ -1,0 +1,64 @@
+"""The default mode on a stream of `bns bench`, scored without its test images.
+
+    python benchmarks/validation.py STREAM DATA --effort 0.5 --seeds 0 1 2 3 4
+
+A fifth of each task's training images is set aside for validation, and each of five seeds sets
+aside another fifth. Use it to judge a change to the search: run it on both commits, and pair the
+lines by seed.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import bns
+from bns.bench.streams import Stream, load_stream
+from bns.core.events import ignore
+
+
+def run(stream: Stream, seed: int, effort: float, model: bns.Model) -> dict:
+    architecture, validation, start = stream.architecture, {}, time.process_time()
+    for number, task in enumerate(stream.tasks):
+        aside = np.arange(len(task.train)) % 5 == seed % 5
+        train, validation[str(number)] = task.train.take(~aside), task.train.take(aside)
+        model.learn(
+            (train.pixels, train.labels),
+            str(number),
+            network=architecture.network,
+            image_size=architecture.size,
+            seed=seed,
+            effort=effort,
+            advise=False,
+        )
+        model.refresh()
+    seconds, summary = time.process_time() - start, model.inspect()
+    scores = [model.evaluate((v.pixels, v.labels), name).accuracy for name, v in validation.items()]
+    return {
+        "seed": seed,
+        "accuracy": round(100 * float(np.mean(scores)), 2),
+        "size": round(summary.stored_parameters / sum(t.parameters for t in summary.tasks), 3),
+        "cpu_seconds": round(seconds),
+        "tasks": [round(100 * score, 1) for score in scores],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stream")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--effort", type=float, default=1.0)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    asked = parser.parse_args()
+    stream = load_stream(asked.stream, asked.data, None, ignore)
+    for seed in asked.seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            line = run(stream, seed, asked.effort, bns.Model(Path(folder) / "model"))
+        print(json.dumps({"stream": asked.stream, **line}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
