@@ -2,9 +2,9 @@
 
     python benchmarks/agent.py DATASETS [--seeds 3]
 
-In `bns bench` every search also has the obvious plans, which hide what the others are worth.
+In `bns bench` every search also has the default plans, which hide what the others are worth.
 Here the first four tasks of `mixed`, trained apart, are the sources for its five small tasks.
-A proposer gets the search's short rounds, and its best plan is trained in full and tested.
+A sampler gets the search's short rounds, and its best plan is trained in full and tested.
 """
 
 import argparse
@@ -18,30 +18,23 @@ import torch
 from bns.bench.mixed import SMALL
 from bns.bench.reading import TaskImages
 from bns.bench.streams import load_stream
-from bns.core.events import ignore
-from bns.core.images import Images
+from bns.core.events import Candidate, Event, ignore
+from bns.core.images import HASH_DTYPE, Images
 from bns.core.plan import Plan, Source
 from bns.core.route import Architecture, Arrays, Digest
+from bns.core.schedule import Rung
 from bns.data import choose_held_out, class_order
-from bns.model.intake import NO_HASHES
-from bns.networks.build import load_network
+from bns.inference.predictor import Predictor
+from bns.networks.backbone import backbone_of
 from bns.networks.encoder import load_encoder
-from bns.networks.stages import stage_shapes
-from bns.search.ablation import Dice
-from bns.search.agent import Agent, Policy, Proposer
-from bns.search.effort import Effort, choose_effort
+from bns.search import state
+from bns.search.actions import Space, default_plans, make_space
+from bns.search.agent import Agent, new_policy
 from bns.search.executor import Executor
-from bns.search.kinship import probe, try_head
-from bns.search.lesson import Lesson
-from bns.search.materials import gather
-from bns.search.modes import default_mode
-from bns.search.rounds import Result, Rounds
-from bns.search.search import SCOUTING_SHARE, make_space
-from bns.search.space import Space
-from bns.search.state import Kinship, similarity
-from bns.search.workbench import Workbench
-from bns.training.hardware import place, seeded
-from bns.training.inference import infer
+from bns.search.reward import Result, Reward
+from bns.search.search import Search
+from bns.search.trial import TaskData, Trainer, Trial
+from bns.training.objective import Objective
 
 CPU = torch.device("cpu")
 SOURCES = 4
@@ -52,28 +45,27 @@ EFFORT = 0.3
 @dataclass(eq=False)
 class Problem:
     space: Space
-    rounds: Rounds
-    effort: Effort
-    signature_F: np.ndarray
+    search: Search
+    embedding_F: np.ndarray
 
-    def obvious(self) -> Plan:
-        return self.rounds.mode.obvious_plans(self.space)[0]
+    def incumbent(self) -> Plan:
+        return default_plans(self.space, self.search.executor.trainer.backbone)[0]
 
-    def best_of(self, proposer: Proposer, space: Space) -> Plan:
-        tried: list[Result] = []
-        for _ in range(self.effort.rounds):
-            episodes = proposer.propose(space, self.effort.episodes)
-            plans, effort = [one.plan for one in episodes], self.effort.shortened(SCOUTING_SHARE)
-            results = self.rounds.run("trying plans", plans, effort, until=1.0)
-            proposer.reinforce(episodes, [result.reward for result in results])
-            tried += results
-        return max(tried, key=lambda result: result.reward).plan
+    def best_of(self, agent: Agent) -> Plan:
+        """Of the agent's plans in the first rung, the one with the highest reward."""
+        events: list[Event] = []
+        trying = self.search.executor.trainer.backbone.schedule(1)[0]
+        search = replace(self.search, listener=events.append)
+        search.run([], (replace(trying, keep=None),), agent)
+        tried = [event for event in events if isinstance(event, Candidate)]
+        return max(tried, key=lambda candidate: candidate.reward).plan
 
     def blinded(self) -> Space:
         """What `bns-blind` sees."""
-        sources = self.space.sources.items()
-        seen = {name: Kinship(head=one.head, latest=one.latest) for name, one in sources}
-        return replace(self.space, sources=seen)
+        seen = self.space.state.items()
+        return replace(
+            self.space, state={n: state.Similarity(head=s.head, latest=s.latest) for n, s in seen}
+        )
 
 
 @dataclass(eq=False)
@@ -86,58 +78,56 @@ class Stock:
 
     def add_source(self, task: TaskImages) -> None:
         problem = replace(self, sources=[]).pose(task, seed=0)
-        route = self.train(problem, problem.obvious()).outcome.route
-        self.sources.append((Source(task.name, route.layers, route.head), problem.signature_F))
+        route = self.train(problem, problem.incumbent()).outcome.route
+        self.sources.append((Source(task.name, route.layers, route.head), problem.embedding_F))
 
     def pose(self, task: TaskImages, seed: int) -> Problem:
-        held_N = choose_held_out(
-            task.train, trained=NO_HASHES, held_out=NO_HASHES, seed=seed
-        ).held_out
+        none, backbone = np.empty(0, HASH_DTYPE), backbone_of(self.architecture)
+        held_N = choose_held_out(task.train, trained=none, held_out=none, seed=seed).held_out
         train, held_out = task.train.take(~held_N), task.train.take(held_N)
-        sources = tuple(source for source, _ in self.sources)
-        materials = gather(self.architecture, class_order(train.labels), sources, train)
-        workbench = Workbench(Lesson(train, held_out), materials, self.weights.__getitem__, CPU)
-        signature_F = infer(place(load_encoder(None), CPU), held_out.pixels[:64], CPU).mean(0)
-        kinship = {}
-        for source, old_F in self.sources:
-            related = replace(similarity(signature_F, old_F), latest=float(source is sources[-1]))
-            kinship[source.name] = try_head(workbench, source, probe(workbench, source, related))
-        mode = default_mode(materials, held_out)
-        effort = choose_effort(self.architecture, len(train))
-        rounds = Rounds(Executor(workbench), mode, seed, ignore)
-        space = make_space(materials, kinship, mode)
-        return Problem(space, rounds, effort.times(EFFORT), signature_F)
+        data = TaskData(train, held_out, Objective.of(class_order(train.labels), train.labels))
+        materials = data.materials(self.architecture, [source for source, _ in self.sources])
+        trainer = Trainer(data, self.architecture, self.weights.__getitem__, CPU)
+        embedding_F = state.task_embedding(load_encoder(None), held_out, CPU)
+        known = {
+            source.name: replace(
+                state.similarity(embedding_F, old_F),
+                probe=state.probe_accuracy(trainer, source),
+                head=state.head_skill(trainer, source),
+                latest=float(source is materials.sources[-1]),
+            )
+            for source, old_F in self.sources
+        }
+        recipe = backbone.recipe(len(train), EFFORT)
+        full = Trial(materials=materials, recipe=recipe, rows=len(train), seed=seed)
+        reward = Reward.at_thrift(data.objective, 1, backbone.parameters)
+        return Problem(
+            make_space(materials, known), Search(Executor(trainer), reward, full), embedding_F
+        )
 
     def train(self, problem: Problem, plan: Plan) -> Result:
-        (result,) = problem.rounds.run("training", [plan], problem.effort, until=1.0, final=True)
+        result = problem.search.run([plan], (Rung("training"),))
         self.weights |= result.outcome.fresh
         return result
 
     def score(self, problem: Problem, plan: Plan, images: Images) -> tuple[float, float]:
         """The accuracy, and the growth in percent of a network."""
         outcome = self.train(problem, plan).outcome
-        network = place(load_network(outcome.route, self.weights.__getitem__), CPU)
-        answers_N = infer(network, images.pixels, CPU).argmax(1)
-        right = np.mean(answers_N == images.targets(outcome.route.head.classes))
-        whole = sum(shape.parameters for shape in stage_shapes(self.architecture))
-        return 100 * right, 100 * outcome.growth / whole
-
-
-def fresh_policy() -> Policy:
-    with seeded(0):
-        return Policy()
+        logits_NC = Predictor(CPU).logits(outcome.route, self.weights.__getitem__, images.pixels)
+        right = np.mean(logits_NC.argmax(1) == images.targets(outcome.route.head.classes))
+        return 100 * right, 100 * outcome.added / backbone_of(self.architecture).parameters
 
 
 def compare(stock: Stock, tasks: list[TaskImages], seed: int) -> Iterator[tuple[str, np.ndarray]]:
-    """Each proposer's scores, averaged over the tasks. A policy goes on from task to task."""
-    seeing, blind, scores = fresh_policy(), fresh_policy(), {}
+    """Each sampler's scores, averaged over the tasks. A policy goes on from task to task."""
+    seeing, blind, even, scores = new_policy(), new_policy(), new_policy(priors=False), {}
     for number, task in enumerate(tasks):
         problem, draws = stock.pose(task, seed), seed * len(tasks) + number
         plans = {
-            "the plan to beat": problem.obvious(),
-            "agent": problem.best_of(Agent(seeing, draws), problem.space),
-            "blind": problem.best_of(Agent(blind, draws), problem.blinded()),
-            "random": problem.best_of(Dice(draws), problem.space),
+            "the incumbent": problem.incumbent(),
+            "agent": problem.best_of(Agent(seeing, problem.space, draws)),
+            "blind": problem.best_of(Agent(blind, problem.blinded(), draws)),
+            "random": problem.best_of(Agent(even, problem.space, draws, rate=0)),
         }
         for name, plan in plans.items():
             scores.setdefault(name, []).append(stock.score(problem, plan, task.test))

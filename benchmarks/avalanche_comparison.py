@@ -47,8 +47,9 @@ from bns.bench.streams import Stream, load_stream
 from bns.core.events import ignore
 from bns.core.images import Images
 from bns.data import class_order
-from bns.search.effort import choose_effort
-from bns.search.materials import gather
+from bns.networks.backbone import backbone_of
+from bns.search.trial import TaskData
+from bns.training.objective import Objective
 from bns.training.recipe import Augmentation
 
 CPU = torch.device("cpu")
@@ -63,7 +64,8 @@ def draw_tasks(stream: Stream, images: int | None, seed: int) -> list[Task]:
     tasks, rng = [], np.random.default_rng(seed)
     for given in stream.tasks:
         train = given.train.take(rng.permutation(len(given.train))[:images])
-        materials = gather(stream.architecture, class_order(given.train.labels), (), train)
+        objective = Objective.of(class_order(given.train.labels), train.labels)
+        materials = TaskData(train, train, objective).materials(stream.architecture)
         nothing = train.take(slice(0))
         tasks.append(
             Task(materials=materials, train=train, held_out=nothing, flips=False, memory=0)
@@ -129,7 +131,7 @@ def run_avalanche(
 def compare(arguments: argparse.Namespace, folder: Path) -> Figures:
     stream = load_stream("mnist-5", arguments.data, None, ignore)
     images = min(arguments.images or sys.maxsize, *(len(task.train) for task in stream.tasks))
-    usual = choose_effort(stream.architecture, images).recipe
+    usual = backbone_of(stream.architecture).recipe(images)
     recipe = replace(usual, epochs=arguments.epochs or usual.epochs, augmentation=Augmentation())
     settings = {method: dict(baselines(grey=True)[method].grid[0]) for method in METHODS}
     runs: Figures = {method: {"bns": [], "avalanche": []} for method in METHODS}

@@ -25,7 +25,7 @@ from bns.bench.streams import load_stream
 from bns.core.events import ignore
 from bns.core.route import Architecture
 from bns.data import class_order
-from bns.search.effort import choose_effort
+from bns.networks.backbone import backbone_of
 from bns.training.graphs import recorder_for
 from bns.training.hardware import choose_device, place, seeded
 from bns.training.recipe import Augmentation
@@ -39,7 +39,7 @@ def measure(
     pixels = torch.from_numpy(task.train.pixels).to(device)
     targets = torch.from_numpy(task.train.targets(classes)).to(device)
     unseen = torch.from_numpy(task.test.pixels).to(device) / 255
-    recipe = choose_effort(architecture, len(targets), effort).recipe
+    recipe = backbone_of(architecture).recipe(len(targets), effort)
     recipe = replace(recipe, augmentation=Augmentation())
     if loop == "plain":
         floats = pixels / 255

@@ -25,9 +25,9 @@ from torchvision.transforms import v2
 
 import bns
 from bns.bench.meters import hardware
-from bns.model.architecture import PHOTO_NETWORK
-from bns.search.evidence import costs
+from bns.networks.backbone import PHOTO_NETWORK
 from bns.training.hardware import mixed_precision
+from bns.training.objective import Objective
 
 SIZE, EPOCHS, BATCH = 154, 10, 16
 CPU = torch.device("cpu")
@@ -97,7 +97,9 @@ def try_rate(data: Path, rate: float) -> dict[str, float]:
     x, y = parts(data)[0]()
     judges = torch.arange(len(y)) % 5 == 0
     model = fine_tune(x[~judges], y[~judges], rate, seed=0)
-    return {"cost": float(costs(outputs(model, x[judges]).numpy(), y[judges].numpy()).mean())}
+    answers = outputs(model, x[judges]).numpy(), y[judges].numpy()
+    even = Objective((), *[np.ones(answers[0].shape[1])] * 2)
+    return {"cost": float(even.costs(*answers, even.calibrate(*answers)).mean())}
 
 
 def tune_rate(cost: Callable[[float], float]) -> float:

@@ -20,7 +20,7 @@ from PIL import Image
 import bns
 from bns.core.route import Architecture
 from bns.data.files import is_image_name
-from bns.networks.stages import is_pretrained
+from bns.networks.backbone import backbone_of
 from bns.store import Store
 
 BATCH = 32
@@ -61,7 +61,9 @@ def main() -> None:
 
     with Store(arguments.model).reading() as snapshot:
         routes = {name: snapshot.task(name).version.route for name in snapshot.names}
-    first = next((name for name in routes if is_pretrained(routes[name].architecture)), None)
+    first = next(
+        (name for name in routes if not backbone_of(routes[name].architecture).cheap), None
+    )
     found = sorted(path for path in arguments.folder.rglob("*") if is_image_name(path.name))
     paths = found[: arguments.images]
     if first is None or not paths:

@@ -25,8 +25,7 @@ import torch
 import bns
 from bns.core.events import ignore
 from bns.search.executor import Executor
-from bns.search.trial import Outcome, Trial
-from bns.search.workbench import Workbench
+from bns.search.trial import Outcome, Trainer, Trial
 
 TASKS = (("apple", "aquarium_fish"), ("baby", "bear"), ("beaver", "bed"))
 WORKERS = 2
@@ -37,26 +36,26 @@ Round = Callable[[Sequence[Trial]], Iterable[Outcome]]
 @dataclass
 class Search:
     parts: tuple
-    """A workbench's lesson and materials."""
+    """A trainer's data and architecture."""
     weights: dict = field(default_factory=dict)
     rounds: list[Sequence[Trial]] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
 
-    def workbench(self) -> Workbench:
-        return Workbench(*self.parts, self.weights.__getitem__, CPU)
+    def trainer(self) -> Trainer:
+        return Trainer(*self.parts, self.weights.__getitem__, CPU)
 
 
 def record(data: Path, effort: float, folder: Path) -> tuple[list[Search], float]:
     """The searches, and the seconds that `learn` spent outside their rounds."""
     from bns.cluster.trials import digests_in
 
-    searches: dict[Workbench, Search] = {}
+    searches: dict[Trainer, Search] = {}
     run, in_rounds = Executor.run, 0.0
 
     def recording(executor: Executor, trials: Sequence[Trial], on_progress: Callable) -> list:
         nonlocal in_rounds
-        start, bench = time.perf_counter(), executor.workbench
-        search = searches.setdefault(bench, Search((bench.lesson, bench.materials)))
+        start, bench = time.perf_counter(), executor.trainer
+        search = searches.setdefault(bench, Search((bench.data, bench.backbone.architecture)))
         search.weights |= {digest: bench.lookup(digest) for digest in digests_in(list(trials))}
         search.rounds += [trials] if trials else []
         search.outcomes += (outcomes := run(executor, trials, on_progress))
@@ -101,8 +100,8 @@ def until_all_are_warm(ask: Callable[[], Iterable[int]]) -> None:
 
 
 @lru_cache(maxsize=1)
-def load(file: Path) -> Workbench:
-    return pickle.loads(file.read_bytes()).workbench()
+def load(file: Path) -> Trainer:
+    return pickle.loads(file.read_bytes()).trainer()
 
 
 def train(file: Path, trial: Trial) -> Outcome:
@@ -129,7 +128,7 @@ def on_ray(searches: list[Search]) -> list[dict]:
     with local_cluster(cpus=1, nodes=WORKERS), closing(Pool(1, ignore, gpus=False)) as pool:
 
         def begin(search: Search) -> Round:
-            return partial(RayExecutor(search.workbench(), None, pool).run, on_progress=ignore)
+            return partial(RayExecutor(search.trainer(), None, pool).run, on_progress=ignore)
 
         state = pool.share(dict)
         until_all_are_warm(lambda: (pid for _, pid in pool.map(warm_up, state, [()] * WORKERS)))

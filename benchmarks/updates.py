@@ -16,7 +16,7 @@ import numpy as np
 import bns
 from bns.core.images import Images
 from bns.data import clean, open_dataset
-from bns.model.architecture import choose_architecture
+from bns.networks.backbone import choose_architecture
 
 PARTS = 11
 SINGLE_CLASS_PARTS = (3, 6, 10)

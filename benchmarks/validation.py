@@ -4,7 +4,7 @@
 
 A fifth of each task's training images is set aside for validation, and each of five seeds sets
 aside another fifth. Use it to judge a change to the search: run it on both commits, and pair the
-lines by seed.
+lines by seed. `--trials FILE` also logs each trial's state, plan and outcome, as JSON Lines.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 import bns
@@ -52,11 +53,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--trials", type=Path)
     asked = parser.parse_args()
     stream = load_stream(asked.stream, asked.data, None, ignore)
     for seed in asked.seeds:
+        events: list[object] = []
         with tempfile.TemporaryDirectory() as folder:
-            line = run(stream, seed, asked.effort, bns.Model(Path(folder) / "model"))
+            model = bns.Model(Path(folder) / "model", listener=events.append)
+            line = run(stream, seed, asked.effort, model)
+        if asked.trials:
+            trials = (vars(event) for event in events if isinstance(event, bns.Candidate))
+            known = {"stream": asked.stream, "seed": seed}
+            with asked.trials.open("ab") as file:
+                file.write(msgspec.json.Encoder().encode_lines(known | trial for trial in trials))
         print(json.dumps({"stream": asked.stream, **line}), flush=True)
 
 

@@ -1,4 +1,4 @@
-"""A workbench over weights in memory, with two earlier tasks to take layers from."""
+"""A trainer over weights in memory, with two earlier tasks to take layers from."""
 
 from dataclasses import replace
 
@@ -9,10 +9,9 @@ from shapes import pictures
 from bns.core.images import HASH_DTYPE, Images
 from bns.core.plan import Action, Choice, Materials, Plan, Source
 from bns.core.route import Architecture
-from bns.networks.stages import stage_shapes
-from bns.search.lesson import Lesson
-from bns.search.trial import Trial
-from bns.search.workbench import Workbench
+from bns.networks.backbone import backbone_of
+from bns.search.trial import TaskData, Trainer, Trial
+from bns.training.objective import Objective
 from bns.training.recipe import Recipe
 
 CPU = torch.device("cpu")
@@ -37,28 +36,33 @@ def images(architecture, classes, each, seed):
 class Bench:
     def __init__(self, architecture):
         self.architecture = architecture
-        self.depth = len(stage_shapes(architecture))
+        self.depth = backbone_of(architecture).depth
         self.weights, self.routes, self.sources = {}, {}, ()
 
     def uniform(self, action, *sources, masked=False, head=None):
         return Plan((Choice(action, sources, masked),) * self.depth, head)
 
-    def workbench(self, classes="ab", seed=0):
+    def trainer(self, classes="ab", seed=0):
         train = images(self.architecture, classes, 8, seed)
         held_out = images(self.architecture, classes, 4, seed + 100)
-        materials = Materials(self.architecture, tuple(classes), self.sources, 0.3, 0.3)
-        return Workbench(Lesson(train, held_out), materials, self.weights.__getitem__, CPU)
+        return self.trainer_on(train, held_out)
 
-    def trial(self, workbench, plan, **changes):
-        rows = len(workbench.lesson.train)
-        base = Trial(
-            materials=workbench.materials, plan=plan, recipe=RECIPE, rows=rows, seed=1, final=True
-        )
+    def trainer_on(self, train, held_out):
+        objective = Objective.of(list(dict.fromkeys(sorted(train.labels))), train.labels)
+        data = TaskData(train, held_out, objective)
+        return Trainer(data, self.architecture, self.weights.__getitem__, CPU)
+
+    def materials(self, classes="ab"):
+        return Materials(self.architecture, tuple(classes), self.sources, 0.3, 0.3)
+
+    def trial(self, trainer, plan, **changes):
+        rows, materials = len(trainer.data.train), self.materials(trainer.data.objective.classes)
+        base = Trial(materials=materials, plan=plan, recipe=RECIPE, rows=rows, seed=1, final=True)
         return replace(base, **changes)
 
     def run(self, plan, classes="ab", data_seed=0, **changes):
-        workbench = self.workbench(classes, data_seed)
-        outcome = workbench.run(self.trial(workbench, plan, **changes))
+        trainer = self.trainer(classes, data_seed)
+        outcome = trainer.run(self.trial(trainer, plan, **changes))
         self.weights.update(outcome.fresh)
         return outcome
 

@@ -10,8 +10,11 @@ from safetensors.torch import save_file
 from shapes import QUICK, pictures
 
 import bns
-from bns.core.plan import Choice
-from bns.model import learning
+from bns.core.errors import ON_COMMAND_LINE
+from bns.core.plan import PRETRAINED, Action, Choice, Plan
+from bns.core.schedule import Rung
+from bns.search.search import Search
+from bns.tasks import learn
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -38,6 +41,14 @@ def encoder_folder(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(autouse=True)
+def flags_in_messages(request):
+    """The readers' and the benchmarks' messages are tested as the command line shows them."""
+    token = ON_COMMAND_LINE.set(request.path.parent.name in ("data", "bench"))
+    yield
+    ON_COMMAND_LINE.reset(token)
+
+
 @pytest.fixture(scope="session")
 def taught_folder(tmp_path_factory, encoder_folder):
 
@@ -58,11 +69,14 @@ def force_plan(monkeypatch):
     """Makes the next searches choose one action for every layer."""
 
     def force(action, *sources, masked=False):
-        def search(space, agent, rounds, effort):
-            plan = space.uniform(Choice(action, sources, masked))
-            return rounds.run("training", [plan], effort, until=1, final=True)[0]
+        class Forced(Search):
+            def run(self, plans, schedule, sampler):
+                backbone = self.executor.trainer.backbone
+                locked = (Choice(Action.SHARE, (PRETRAINED,)),) * backbone.locked_depth
+                rest = (Choice(action, sources, masked),) * (backbone.depth - len(locked))
+                return super().run([Plan(locked + rest)], (Rung("training"),))
 
-        monkeypatch.setattr(learning, "search", search)
+        monkeypatch.setattr(learn, "Search", Forced)
 
     return force
 

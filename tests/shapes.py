@@ -1,9 +1,11 @@
-"""Tiny made-up tasks that a network learns in a fraction of a second."""
+"""Tiny tasks that a network learns in a fraction of a second."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from sklearn.datasets import load_digits
 
 SIDE = 16
 QUICK = {"network": "convnet", "image_size": SIDE, "effort": 0.1}
@@ -18,6 +20,17 @@ def pictures(classes, each=20, seed=0, side=SIDE):
         top = ord(label[0]) % 4 * side // 4
         image[top : top + side // 4] += 160
     return images, labels
+
+
+_digits = cache(load_digits)
+
+
+def digits(classes, each=20, start=0):
+    """Real handwriting, of which a few images teach less than many. Each class has over 170."""
+    rows = np.concatenate([np.flatnonzero(_digits().target == c)[start:][:each] for c in classes])
+    small = (Image.fromarray(image) for image in (_digits().images[rows] * 15).astype(np.uint8))
+    images = np.stack([image.resize((SIDE, SIDE), Image.Resampling.BILINEAR) for image in small])
+    return images, [str(label) for label in _digits().target[rows]]
 
 
 def write_folders(folder, images, labels):

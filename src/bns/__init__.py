@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from bns.core.errors import BnsError, DamagedFileError, DataError, ModelError
 
 if TYPE_CHECKING:
+    from bns.api import Model
     from bns.core.events import Candidate, Note, Progress
     from bns.data import ReadOptions
-    from bns.model import Model
     from bns.outputs.tensorboard_log import TensorBoard
 
 __all__ = [
@@ -30,7 +30,7 @@ _HOMES = {
     "Note": "bns.core.events",
     "Progress": "bns.core.events",
     "ReadOptions": "bns.data",
-    "Model": "bns.model",
+    "Model": "bns.api",
     "TensorBoard": "bns.outputs.tensorboard_log",
 }
 

@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 import torch
 
+from bns.api import Model
 from bns.baselines import Setup
 from bns.bench import splits
 from bns.bench.methods import methods
 from bns.bench.records import Conditions
 from bns.bench.streams import load_stream
 from bns.core.events import ignore
-from bns.model import Model
-from bns.model.memory import read_ledger, recall
-from bns.search.workbench import Workbench
+from bns.search.search import Search
+from bns.search.trial import Trainer
 from bns.store import Store
+from bns.store.replay import ReplayBuffer
 
 METHODS = methods(grey=False)
 SHORT = {"iterations": 2, "finalists": 1, "epochs": 1, "batch": 64, "rate": 0.1}
@@ -63,12 +64,12 @@ def test_bns_holds_out_exactly_what_the_baselines_do(name, setup, tasks):
     with Store(learner.model.path).reading() as snapshot:
         for index, task in enumerate(tasks):
             record = snapshot.task(str(index))
-            ledger = read_ledger(snapshot, record)
-            assert ledger.hashes[ledger.held_out].tolist() == task.held_out.hashes.tolist()
-            assert ledger.hashes[~ledger.held_out].tolist() == task.train.hashes.tolist()
+            split = ReplayBuffer(snapshot).index(record)
+            assert split.hashes[split.held_out].tolist() == task.held_out.hashes.tolist()
+            assert split.hashes[~split.held_out].tolist() == task.train.hashes.tolist()
             assert record.version.route.architecture == setup.architecture
             assert record.version.route.head.classes == task.classes
-            stored += len(recall(snapshot, record, ledger))
+            stored += sum(map(len, ReplayBuffer(snapshot).images(record)))
     assert learner.stored_images() == stored
     assert learner.model.inspect().mode == ("paper" if name == "bns-paper" else "default")
     assert learner.logits(tasks[0].train.pixels[:3], 0).shape == (3, 2)
@@ -94,14 +95,16 @@ def test_the_ablations_reach_the_model(similarity, setup, tasks, monkeypatch):
 
 
 def test_the_literal_form_trains_every_candidate_in_full_and_resumes(setup, tasks, monkeypatch):
-    trials, run = [], Workbench.run
-    monkeypatch.setattr(Workbench, "run", lambda on, trial: trials.append(trial) or run(on, trial))
+    trials, run = [], Trainer.run
+    monkeypatch.setattr(
+        Trainer, "run", lambda on, *given: trials.append(given[0]) or run(on, *given)
+    )
     whole, resumed = (METHODS["bns-literal"](setup, SHORT) for _ in range(2))
     whole.learn(tasks[0])
     resumed.restore(tasks[:1], whole.state())
     for learner in whole, resumed:
         learner.learn(tasks[1])
-    assert [len(trial.witnesses) for trial in trials[:6]] == [0, 0, 0, 1, 1, 1]
+    assert [len(trial.old_tasks) for trial in trials[:4]] == [0, 1, 1, 1]
     for trial in trials:
         assert (trial.rows, trial.recipe.rate_at(0, 9), trial.recipe.momentum) == (22, 0.1, 0)
     assert whole.policy.mask.bias.any(), "REINFORCE moves the agent"
@@ -121,15 +124,19 @@ def test_a_long_stream_is_refreshed_every_tenth_task_and_at_its_end(setup, tasks
 
 
 def test_flips_are_chosen_by_the_search_once_and_reach_the_task(divide, tmp_path, monkeypatch):
-    verdicts, search = [], splits.search
+    verdicts, search = [], Search.run
 
     def watched(*arguments):
         verdicts.append(search(*arguments))
         return verdicts[-1]
 
-    monkeypatch.setattr(splits, "search", watched)
+    monkeypatch.setattr(Search, "run", watched)
     for _ in range(2):
         lessons = divide()
-        assert [task.flips for task, _ in lessons] == [result.flips for result in verdicts]
+        assert [task.flips for task, _ in lessons] == [
+            result.recipe.augmentation.flip for result in verdicts
+        ]
     recorded = json.loads((tmp_path / "s.json").read_text())
-    assert [one["flips"] for one in recorded] == [result.flips for result in verdicts]
+    assert [one["flips"] for one in recorded] == [
+        result.recipe.augmentation.flip for result in verdicts
+    ]

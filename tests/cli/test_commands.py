@@ -64,7 +64,10 @@ def test_each_command_speaks_in_words(bns, taught, data):
     assert "Learned 'bands': 2 classes from 40 images" in learned.out
     assert "'first'" in learned.out and "95% interval" in learned.out
     assert " left" in learned.err
-    assert "trained on 36 of these" in bns("evaluate", "model", data, "--task", "bands").out
+    assert (
+        "36 of these images, or copies of them, trained it"
+        in bns("evaluate", "model", data, "--task", "bands").out
+    )
     assert "Kept version 1" in bns("update", "model", data, "--task", "bands").out
     write_folders(data, *pictures("bc", seed=2))
     assert "New classes: b" in bns("update", "model", data, "--task=bands", "--effort=0.3").out

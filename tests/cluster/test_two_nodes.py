@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import ray
 from benches import ARCHITECTURES, Bench
@@ -25,7 +26,6 @@ from bns.cluster import pool as pools
 from bns.cluster.connection import connect
 from bns.cluster.local import local_cluster
 from bns.cluster.trials import RayExecutor
-from bns.core.arrays import encode_arrays
 from bns.core.events import Note, Progress, ignore
 from bns.core.plan import Action
 from bns.search.executor import Executor
@@ -123,9 +123,9 @@ class TestOnePool:
     def test_a_worker_killed_in_mid_round_loses_nothing(self, pool, workers, heard):
         shop = Bench(ARCHITECTURES["convnet"])
         shop.add("old")
-        workbench = shop.workbench(seed=1)
+        trainer = shop.trainer(seed=1)
         plans = [shop.uniform(action, "old") for action in (Action.REUSE, Action.ADAPT)]
-        trials = [shop.trial(workbench, plan, seed=seed) for plan in plans for seed in range(3)]
+        trials = [shop.trial(trainer, plan, seed=seed) for plan in plans for seed in range(3)]
         journal, journalled = Notebook(), []
 
         def kill_after_the_first(done):
@@ -133,18 +133,16 @@ class TestOnePool:
             if len(journalled) == 1:
                 psutil.Process(min(workers.values())).kill()
 
-        spread = RayExecutor(workbench, journal, pool).run(trials, kill_after_the_first)
-        alone = Executor(workbench).run(trials, ignore)
+        spread = RayExecutor(trainer, journal, pool).run(trials, kill_after_the_first)
+        alone = Executor(trainer).run(trials, ignore)
         assert Note("A Ray worker was lost. Another takes over its work.") in heard
         assert journalled == [1, 2, 3, 4, 5, 6]
         for ours, theirs in zip(spread, alone, strict=True):
             assert ours.route == theirs.route
             assert ours.logits_NC.tobytes() == theirs.logits_NC.tobytes()
-        with mock.patch.object(workbench, "run", side_effect=AssertionError("trained again")):
-            resumed = Executor(workbench, journal).run(trials, ignore)
-        assert [encode_arrays(one.to_arrays()) for one in resumed] == [
-            encode_arrays(one.to_arrays()) for one in spread
-        ]
+        with mock.patch.object(trainer, "run", side_effect=AssertionError("trained again")):
+            resumed = Executor(trainer, journal).run(trials, ignore)
+        np.testing.assert_equal([*map(vars, resumed)], [*map(vars, spread)])
 
     def test_a_workers_refusal_arrives_as_it_was_worded(self, pool):
         def refuse(state):

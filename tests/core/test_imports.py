@@ -11,34 +11,29 @@ SOURCE = Path(bns.__file__).parent
 MAY_IMPORT = {
     "core": set(),
     "data": set(),
-    "networks": set(),
     "training": set(),
+    "networks": {"training"},
     "store": set(),
     "search": {"networks", "training"},
     "cluster": {"networks", "training", "search"},
     "outputs": set(),
-    "model": {"data", "networks", "training", "store", "search", "cluster", "outputs"},
+    "options": set(),
+    "results": {"options"},
+    "inference": {"data", "networks", "training", "store", "options", "results"},
     "baselines": {"networks", "training"},
-    "bench": {
-        "data",
-        "networks",
-        "training",
-        "store",
-        "search",
-        "cluster",
-        "model",
-        "baselines",
-        "outputs",
-    },
-    "cli": {"data", "model", "bench"},
 }
+MAY_IMPORT["tasks"] = MAY_IMPORT["inference"] | {"inference", "search", "cluster", "outputs"}
+MAY_IMPORT["api"] = MAY_IMPORT["tasks"] | {"tasks"}
+MAY_IMPORT["bench"] = MAY_IMPORT["api"] | {"api", "baselines"}
+MAY_IMPORT["cli"] = {"data", "results", "api", "bench"}
+PARTS = sorted(path.stem for path in SOURCE.iterdir() if not path.name.startswith(("_", "py.")))
 
 
-@pytest.mark.parametrize("folder", [path.parent.name for path in SOURCE.glob("*/__init__.py")])
+@pytest.mark.parametrize("folder", PARTS)
 def test_imports_run_one_way(folder):
     imported = {
         node.module.split(".")[1]
-        for file in (SOURCE / folder).rglob("*.py")
+        for file in [*(SOURCE / folder).rglob("*.py"), *SOURCE.glob(f"{folder}.py")]
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("bns.")
     }
@@ -46,7 +41,7 @@ def test_imports_run_one_way(folder):
 
 
 @pytest.mark.parametrize(
-    ("module", "heavy"), [("bns.cli.main", "numpy PIL torch"), ("bns.model", "torch pyarrow scipy")]
+    ("module", "heavy"), [("bns.cli.main", "numpy PIL torch"), ("bns.api", "torch pyarrow scipy")]
 )
 def test_heavy_libraries_load_only_when_used(module, heavy):
     program = f"import sys, {module}; print(*sys.modules)"

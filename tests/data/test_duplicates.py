@@ -10,9 +10,10 @@ from sklearn.datasets import load_digits
 import bns
 from bns.core.images import HASH_DTYPE, ImageFormat, Images
 from bns.data import ReadOptions, duplicates, open_dataset
-from bns.model import updating
-from bns.model.intake import NO_HASHES, Sides, read_task
-from bns.search.lesson import Lesson
+from bns.search.trial import TaskData
+from bns.store import Store
+from bns.store.replay import ReplayBuffer
+from bns.tasks.loading import load_task
 
 FORMAT = ImageFormat(3, 64)
 
@@ -43,8 +44,8 @@ def scenes_of(data, count, takes):
 def read(data, group=None):
     notes = []
     with open_dataset(data, ReadOptions(group=group)) as dataset:
-        intake, ledger = read_task(dataset, FORMAT, Sides(NO_HASHES, NO_HASHES), 0, notes.append)
-    return intake, ledger, " ".join(notes)
+        loaded = load_task(dataset, FORMAT, [], 0, notes.append)
+    return loaded, loaded.index, " ".join(notes)
 
 
 def torn(scene_of, hashes, sides):
@@ -65,18 +66,20 @@ def find(photos, labels, sides=None):
 def test_a_burst_stays_on_one_side_and_in_one_fold_unless_told_otherwise(group):
     data = bursts(range(20), range(5))
     scene_of = scenes_of(data, 20, 5)
-    intake, ledger, notes = read(data, group)
-    train, held_out = ledger.divide(intake.images)
+    loaded, index, notes = read(data, group)
+    train, held_out = loaded.train, loaded.held_out
     assert len(held_out) == 10
-    assert bool(torn(scene_of, ledger.hashes, ledger.held_out)) == bool(group)
-    assert bool(torn(scene_of, train.hashes, Lesson(train, held_out).folds() == 0)) == bool(group)
+    assert bool(torn(scene_of, index.hashes, index.held_out)) == bool(group)
+    assert bool(
+        torn(scene_of, train.hashes, TaskData(train, held_out, None).folds(2) == 0)
+    ) == bool(group)
     assert ("Grouped 100 photos" in notes) == (not group)
 
 
 @pytest.mark.parametrize("data", [bursts(range(60), [0]), bursts(range(20), range(5), side=64)])
 def test_unlike_photos_and_thumbnails_stand_alone(data):
-    _, ledger, notes = read(data)
-    assert ledger.twins is None and not notes
+    loaded, _, notes = read(data)
+    assert loaded.train.groups is None and not notes
 
 
 def test_what_all_photos_share_makes_no_twins():
@@ -87,14 +90,14 @@ def test_what_all_photos_share_makes_no_twins():
 def test_val_photos_with_a_twin_in_train_are_left_out(tmp_path):
     write_folders(tmp_path / "train", *bursts(range(20), range(3)))
     write_folders(tmp_path / "val", *bursts(range(16, 24), [7]))
-    intake, _, notes = read(tmp_path)
-    assert len(intake.validation) == 4 and "Left out 4 val images" in notes
+    loaded, _, notes = read(tmp_path)
+    assert len(loaded.given) == 64 and "Left out 4 val images" in notes
 
 
 def test_one_burst_for_each_class_can_still_be_learned():
-    _, ledger, _ = read(bursts(range(2), range(12)))
+    _, index, _ = read(bursts(range(2), range(12)))
     for name in "ab":
-        assert 1 <= ledger.held_out[ledger.labels == name].sum() <= 6
+        assert 1 <= index.held_out[index.labels == name].sum() <= 6
 
 
 def test_no_group_joins_a_trained_photo_to_a_held_out_one():
@@ -116,18 +119,15 @@ def test_twins_are_found_where_not_every_pair_is_compared(monkeypatch):
     assert (groups == groups[:, :1]).all() and len({*groups[:, 0]}) == 40
 
 
-def test_an_update_puts_a_new_photo_on_the_side_of_its_twins(tmp_path, monkeypatch):
-    ledgers, remember = [], updating.remember
-    monkeypatch.setattr(
-        updating, "remember", lambda *given: ledgers.append(given[1]) or remember(*given)
-    )
+def test_an_update_puts_a_new_photo_on_the_side_of_its_twins(tmp_path):
     model = bns.Model(tmp_path / "model")
     model.learn(bursts(range(20), range(2)), "task", network="mlp", effort=0.02)
     model.update(bursts(range(30), [2]), effort=0.02, force=True)
-    (ledger,) = ledgers
-    assert len(ledger.hashes) == 70
+    with Store(model.path).reading() as snapshot:
+        index = ReplayBuffer(snapshot).index(snapshot.task("task"))
+    assert len(index.hashes) == 70
     scene_of = scenes_of(bursts(range(30), range(3)), 30, 3)
-    assert not torn(scene_of, ledger.hashes, ledger.held_out)
+    assert not torn(scene_of, index.hashes, index.held_out)
 
 
 def jpeg(image, quality=75):

@@ -12,8 +12,9 @@ from PIL import Image
 from bns.core.errors import DataError
 from bns.core.images import HASH_DTYPE, ImageFormat, Images
 from bns.data import ReadOptions, choose_held_out, clean, open_dataset
-from bns.model.intake import NO_HASHES, Sides, read_task
+from bns.tasks.loading import load_task
 
+NO_HASHES = np.empty(0, HASH_DTYPE)
 BURSTS = ["cat/ann_1.png", "cat/ann_2.png", "cat/bob_1.png", "dog/Ann_3.png", "dog/cy_10.png"]
 
 
@@ -162,8 +163,7 @@ def test_a_val_part_loses_the_groups_that_train_has(write_images, val, held, lef
     train = [f"train/{name}/g{group}_1.png" for name in "ab" for group in range(20)]
     root, notes = write_images(*train, f"val/a/{val}_2.png", f"val/b/{val}_2.png"), []
     with open_dataset(root, ReadOptions(group="{group}_*")) as dataset:
-        sides = Sides(NO_HASHES, NO_HASHES)
-        intake, ledger = read_task(dataset, ImageFormat(3, 8), sides, 0, notes.append)
-    assert (len(intake.images), ledger.held_out.sum()) == (42 - left_out, held)
-    assert is_whole(ledger.groups, ledger.held_out)
+        index = load_task(dataset, ImageFormat(3, 8), [], 0, notes.append).index
+    assert (len(index.hashes), index.held_out.sum()) == (42 - left_out, held)
+    assert is_whole(index.groups, index.held_out)
     assert ("2 val images whose group" in " ".join(notes)) == bool(left_out)

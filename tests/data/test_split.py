@@ -56,8 +56,8 @@ def test_an_image_changes_side_only_with_a_note(rows):
     result = split(images, images.hashes[sides == "t"], images.hashes[sides == "h"])
     held, notes = result.held_out, " ".join(result.notes)
     assert held.any() and set(labels[~held]) == set(labels)
-    assert held[sides == "t"].any() == ("is now held out" in notes)
-    assert (~held[sides == "h"]).any() == ("is now trained on" in notes)
+    assert held[sides == "t"].any() == ("has trained on" in notes)
+    assert (~held[sides == "h"]).any() == ("to training" in notes)
     assert all((sides[labels == name] == "h").all() for name in labels[(sides == "h") & ~held])
 
 

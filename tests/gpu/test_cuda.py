@@ -12,7 +12,7 @@ from bns.training.batches import batches
 from bns.training.fit import fit
 from bns.training.graphs import WARM_UP_STEPS
 from bns.training.hardware import choose_device, place, seeded
-from bns.training.loss import weighted_cross_entropy
+from bns.training.objective import weighted_cross_entropy
 from bns.training.recipe import Augmentation, Recipe
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

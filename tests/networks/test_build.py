@@ -20,11 +20,11 @@ def bench(request):
 
 
 def build(bench, plan, classes="ab"):
-    return build_network(plan, bench.workbench(classes).materials, bench.weights.__getitem__).eval()
+    return build_network(plan, bench.materials(classes), bench.weights.__getitem__).eval()
 
 
 def some_images(bench):
-    return torch.from_numpy(bench.workbench().lesson.held_out.pixels) / 255
+    return torch.from_numpy(bench.trainer().data.held_out.pixels) / 255
 
 
 @pytest.mark.parametrize("source", ["one", "adapted"])

@@ -8,10 +8,10 @@ from bns.core.errors import BnsError
 from bns.core.plan import Action
 from bns.core.route import Architecture
 from bns.networks import timm_stages
+from bns.networks.backbone import backbone_of
 from bns.networks.blocks import PooledDropout
 from bns.networks.build import load_network
 from bns.networks.gate import MAX_SHARPNESS, Gate
-from bns.networks.stages import make_stages
 
 TIMM = ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "mobilenetv3_small_050"]
 
@@ -21,13 +21,13 @@ TIMM = ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "mobile
     [(Architecture("mlp", 1, 28), 1_909_600), (Architecture("alexnet", 3, 32), 6_503_872)],
 )
 def test_the_papers_networks_have_hats_sizes(architecture, parameters):
-    trunk = nn.Sequential(*make_stages(architecture))
+    trunk = nn.Sequential(*backbone_of(architecture).stages())
     assert sum(parameter.numel() for parameter in trunk.parameters()) == parameters
 
 
 @pytest.mark.parametrize("size", [32, 37, 64])
 def test_alexnets_shortcuts_leave_its_function_unchanged(size):
-    trunk = nn.Sequential(*make_stages(Architecture("alexnet", 3, size))).eval()
+    trunk = nn.Sequential(*backbone_of(Architecture("alexnet", 3, size)).stages()).eval()
     x = images = torch.rand(2, 3, size, size)
     for layer in trunk.modules():
         if isinstance(layer, nn.Conv2d):
@@ -52,7 +52,7 @@ def test_every_action_trains_on_timm_stages_and_reloads(name, fp32):
     bench = Bench(Architecture(name, 3, 32))
     bench.add("one")
     bench.add("two", seed=2)
-    held_out = torch.from_numpy(bench.workbench().lesson.held_out.pixels) / 255
+    held_out = torch.from_numpy(bench.trainer().data.held_out.pixels) / 255
     for action in Action:
         sources = {Action.NEW: (), Action.FUSE: ("one", "two")}.get(action, ("one",))
         outcome = bench.run(bench.uniform(action, *sources, masked=True))
@@ -66,12 +66,12 @@ def test_other_networks_are_refused(name, monkeypatch):
     if not timm.is_model(name):
         monkeypatch.setattr(timm, "create_model", None)
     with pytest.raises(BnsError, match=r"cannot cut|no network"), torch.device("meta"):
-        make_stages(Architecture(name, 3, 32))
+        backbone_of(Architecture(name, 3, 32)).stages()
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_small_networks_take_any_allowed_size(name):
-    trunk = nn.Sequential(*make_stages(Architecture(name, 3, 45))).eval()
+    trunk = nn.Sequential(*backbone_of(Architecture(name, 3, 45)).stages()).eval()
     assert trunk(torch.rand(1, 3, 45, 45)).isfinite().all()
 
 

@@ -16,7 +16,8 @@ from store.tiny import make_task
 import bns
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.core.route import Architecture
-from bns.model.predicting import Predictor
+from bns.inference.predictor import Predictor
+from bns.networks.build import load_network
 from bns.outputs.onnx_file import to_onnx
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -51,7 +52,7 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
         Choice(action, SOURCES.get(action, ("one",)), masked=action is Action.NEW)
         for action in reversed(Action)
     )
-    pixels = bench.workbench().lesson.held_out.pixels
+    pixels = bench.trainer().data.held_out.pixels
     for _ in range(0, len(Action), bench.depth):
         plan = Plan(tuple(islice(choices, bench.depth)))
         outcome = bench.run(plan, recipe=replace(RECIPE, epochs=8))
@@ -59,11 +60,11 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
         temperature = max(1.0, float(np.abs(outcome.logits_NC).max()))
         head = replace(outcome.route.head, temperature=temperature)
         route = replace(outcome.route, head=head)
-        predictor = Predictor(route, bench.weights.__getitem__, CPU)
-        expected = telling(predictor.probabilities(pixels))
+        predictor, lookup = Predictor(CPU), bench.weights.__getitem__
+        expected = telling(*predictor.probabilities([predictor.load(route, lookup)], pixels))
         task = make_task("task", 0, 1)
         task = replace(task, versions=(replace(task.version, plan=plan, route=route),))
-        session = onnxruntime.InferenceSession(to_onnx(task, predictor.network))
+        session = onnxruntime.InferenceSession(to_onnx(task, load_network(route, lookup)))
         batches = np.split(pixels.astype(np.float32) / 255, [1])
         answered = [session.run(None, {"images": batch})[0] for batch in batches]
         assert_agree(np.concatenate(answered), expected, temperature)

@@ -10,9 +10,9 @@ import pytest
 from store.tiny import make_task, numbered, record_file
 
 from bns.core.plan import Action, Choice, Plan
-from bns.model.lifecycle import remove, roll_back
-from bns.model.reporting import diagram_svg
 from bns.store import Store
+from bns.tasks.report import diagram_svg
+from bns.tasks.upkeep import remove, roll_back
 
 
 def teach(store, name, body, action=Action.NEW, source=None):
@@ -76,9 +76,9 @@ def test_a_damaged_source_is_taken_at_the_plans_word(store):
 
 def test_the_diagram_loads_neither_torch_nor_matplotlib(store):
     code = (
-        "import sys, bns.model.reporting, bns.store\n"
+        "import sys, bns.tasks.report, bns.store\n"
         "with bns.store.Store(sys.argv[1]).reading() as snapshot:\n"
-        "    bns.model.reporting.diagram_svg(snapshot)\n"
+        "    bns.tasks.report.diagram_svg(snapshot)\n"
         "print({'torch', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, store.path]).strip() == b"set()"

@@ -1,18 +1,16 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from benches import ARCHITECTURES, CPU, RECIPE, Bench, images
+from benches import ARCHITECTURES, RECIPE, Bench, images
 
-from bns.core.images import Images
 from bns.core.plan import Action, Choice, Plan, Source
-from bns.core.route import Architecture
 from bns.networks.build import load_network
-from bns.search import workbench as workbench_module
-from bns.search.lesson import Lesson, lifts
-from bns.search.protection import transplant
-from bns.search.trial import Outcome
+from bns.search import trial as trial_module
+from bns.search.executor import Executor
+from bns.search.trial import TaskData
 from bns.training.recipe import Augmentation
 
 
@@ -30,7 +28,7 @@ def partly_shared(depth):
 
 def test_an_outcome_does_not_depend_on_earlier_trials_or_the_cache(bench):
     recipe = replace(RECIPE, augmentation=Augmentation(2, flip=True))
-    fresh, used = bench.workbench(), bench.workbench()
+    fresh, used = bench.trainer(), bench.trainer()
     for depth in (1, 4, 2, 0):
         used.run(bench.trial(used, partly_shared(depth), recipe=recipe, seed=5))
     torch.manual_seed(123)
@@ -40,8 +38,8 @@ def test_an_outcome_does_not_depend_on_earlier_trials_or_the_cache(bench):
 
 
 def test_a_shared_prefix_is_computed_once(bench):
-    workbench = bench.workbench()
-    trial = bench.trial(workbench, partly_shared(2), final=False)
+    trainer = bench.trainer()
+    trial = bench.trial(trainer, partly_shared(2), final=False)
     first_layer_calls = []
 
     def count(module, inputs, output):
@@ -49,71 +47,74 @@ def test_a_shared_prefix_is_computed_once(bench):
             first_layer_calls.append(len(output))
 
     with torch.nn.modules.module.register_module_forward_hook(count):
-        workbench.run(trial)
-        workbench.run(replace(trial, seed=2, plan=partly_shared(3)))
-    assert first_layer_calls == [len(workbench.lesson.train), len(workbench.lesson.held_out)]
+        trainer.run(trial)
+        trainer.run(replace(trial, seed=2, plan=partly_shared(3)))
+    assert first_layer_calls == [len(trainer.data.train), len(trainer.data.held_out)]
 
 
 def test_a_head_alone_reports_the_progress_of_its_features(bench, monkeypatch):
-    monkeypatch.setattr("bns.training.prefix.chunk_rows", lambda size: 4)
+    monkeypatch.setattr("bns.training.features.chunk_rows", lambda size: 4)
     monkeypatch.setattr("bns.training.batches.chunk_rows", lambda size: 4)
-    workbench, done = bench.workbench(), []
-    workbench.run(bench.trial(workbench, bench.uniform(Action.SHARE, "one")), done.append)
+    trainer, done = bench.trainer(), []
+    trainer.run(bench.trial(trainer, bench.uniform(Action.SHARE, "one")), done.append)
     assert done == [0.25, 0.5, 0.75, 1.0]
 
 
 def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
     cached = bench.run(partly_shared(2))
-    monkeypatch.setattr(workbench_module, "fits", lambda size, device: False)
+    monkeypatch.setattr(trial_module, "fits", lambda size, device: False)
     uncached = bench.run(partly_shared(2))
     assert uncached.route.layers[:2] == bench.routes["one"].layers[:2]
     np.testing.assert_allclose(uncached.logits_NC, cached.logits_NC, atol=0.05)
 
 
 def test_a_fold_is_judged_by_a_network_that_never_trained_on_it(bench):
-    workbench = bench.workbench()
-    train, in_fold = workbench.lesson.train, workbench.lesson.folds() == 1
-    trial = bench.trial(workbench, partly_shared(0), fold=1)
-    apart = Lesson(train.take(~in_fold), train.take(in_fold))
-    alone = workbench_module.Workbench(apart, workbench.materials, workbench.lookup, CPU)
-    expected, found = alone.run(bench.trial(alone, partly_shared(0))), workbench.run(trial)
+    trainer = bench.trainer()
+    train, in_fold = trainer.data.train, trainer.data.folds(2) == 1
+    trial = bench.trial(trainer, partly_shared(0), fold=(1, 2))
+    alone = bench.trainer_on(train.take(~in_fold), train.take(in_fold))
+    expected, found = alone.run(bench.trial(alone, partly_shared(0))), trainer.run(trial)
     np.testing.assert_equal(found.logits_NC, expected.logits_NC)
     np.testing.assert_equal(found.targets_N, expected.targets_N)
 
 
 def test_folds_halve_each_class_and_keep_groups_whole():
     train = images(ARCHITECTURES["mlp"], "ab", 12, seed=0)
-    folds = Lesson(train, train).folds()
+    folds = TaskData(train, train, None).folds(2)
     assert [folds[train.labels == name].sum() for name in "ab"] == [6, 6]
     groups = np.arange(24) % 5
-    folds = Lesson(replace(train, groups=groups), train).folds()
+    folds = TaskData(replace(train, groups=groups), train, None).folds(2)
     assert [len(set(folds[groups == group])) for group in range(5)] == [1] * 5
     assert set(folds) == {0, 1}
 
 
-def test_only_rare_classes_are_lifted():
-    assert lifts("a" * 30 + "b" * 10) == {"a": 1, "b": 1}
-    assert lifts("a" * 38 + "b" * 2) == {"a": 1, "b": 5}
-    assert lifts([*"a" * 500, *map(str, range(50))])["7"] == 1.2
+def test_a_fold_of_cached_features_is_never_copied_whole(bench, monkeypatch):
+    monkeypatch.setattr(trial_module, "chunk_rows", lambda size: 2)
+    monkeypatch.setattr("bns.training.batches._AUGMENT_VALUES", 1)
+    trainer, copies = bench.trainer(), []
 
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if function.__name__ in ("__getitem__", "index_select") and result.ndim == 4:
+                copies.extend([len(result)] * (result._base is None))
+            return result
 
-def test_a_pretrained_probe_gives_a_rare_class_a_wider_margin(monkeypatch):
-    bench, margins = Bench(Architecture("test_resnet", 3, 32)), []
-    bench.add("one", recipe=replace(RECIPE, epochs=1))
-    even = bench.workbench()
-    train = Images.join(*(images(bench.architecture, *kind, 0) for kind in (("a", 15), ("b", 1))))
-    lesson = replace(even.lesson, train=train)
-    uneven = workbench_module.Workbench(lesson, even.materials, even.lookup, CPU)
-    monkeypatch.setattr(workbench_module, "fit_head", lambda *given: margins.append(given[-1]))
-    uneven.run(bench.trial(uneven, bench.uniform(Action.SHARE, "one")))
-    assert margins[0].tolist() == [1, 2]
+    with Watch():
+        trainer.run(
+            bench.trial(trainer, partly_shared(2), fold=(0, 2), recipe=replace(RECIPE, batch=2))
+        )
+    assert max(copies) == 2
 
 
 def test_an_outcome_survives_the_journal(bench):
-    outcome = bench.run(partly_shared(2))
-    back = Outcome.from_arrays(outcome.to_arrays())
-    assert (back.route, back.growth) == (outcome.route, outcome.growth)
-    np.testing.assert_equal([back.fresh, back.logits_NC], [outcome.fresh, outcome.logits_NC])
+    trainer, entries = bench.trainer(), {}
+    journal = SimpleNamespace(get=entries.get, put=entries.__setitem__)
+    trials = [bench.trial(trainer, partly_shared(2))]
+    (outcome,) = Executor(trainer, journal).run(trials, lambda done: None)
+    trainer.run = None
+    (back,) = Executor(trainer, journal).run(trials, lambda done: None)
+    np.testing.assert_equal(vars(back), vars(outcome))
 
 
 def test_the_anchor_holds_reused_layers_near_their_start(bench):
@@ -147,6 +148,6 @@ def test_in_paper_mode_masks_protect_every_earlier_task(name):
     third = learn("third", bench.uniform(Action.REUSE, "second", masked=True), "bc")
     unmasked = learn("unmasked", bench.uniform(Action.REUSE, "first"), "cd")
     assert all(a.body != b.body for a, b in zip(first.layers[1:], second.layers[1:], strict=True))
-    assert torch.equal(logits(transplant(first, third)), logits(first))
-    assert torch.equal(logits(transplant(second, third)), logits(second))
-    assert not torch.equal(logits(transplant(first, unmasked)), logits(first))
+    assert torch.equal(logits(first.on_trunk_of(third)), logits(first))
+    assert torch.equal(logits(second.on_trunk_of(third)), logits(second))
+    assert not torch.equal(logits(first.on_trunk_of(unmasked)), logits(first))

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from bns.core.errors import BnsError
 from bns.networks.blocks import PooledDropout
 from bns.training import fit as fitting
-from bns.training import graphs, hardware, loss
+from bns.training import graphs, hardware, objective
 from bns.training.anchor import Anchor
 from bns.training.batches import batches
 from bns.training.recipe import Recipe
@@ -155,7 +155,7 @@ def test_the_loss_for_a_gpu_is_pytorchs_without_its_wait(smoothing):
     torch.manual_seed(0)
     given = torch.randn(7, 3), torch.arange(7) % 3, torch.tensor([1.0, 4.0, 0.5]), smoothing
     values, waits = [], []
-    for function in (loss.weighted_cross_entropy, loss._without_waiting):
+    for function in (objective.weighted_cross_entropy, objective._without_waiting):
         with torch.autograd.profiler.profile() as profile:
             values.append(function(*given))
         kernels = {event.name for event in profile.function_events}
@@ -190,5 +190,5 @@ def test_a_seed_reaches_the_gpus_generator_and_is_undone(monkeypatch):
 def test_a_gpu_that_is_found_but_does_not_work_is_named(monkeypatch):
     found = torch.device("cuda:99")
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: found)
-    with pytest.raises(BnsError, match=r"'cuda:99' is present but does not work.*--device cpu"):
+    with pytest.raises(BnsError, match=r"'cuda:99' is present but does not work.*`device`"):
         hardware.choose_device()

@@ -13,7 +13,8 @@ from torch.nn.functional import cross_entropy
 
 from bns.core.errors import BnsError
 from bns.core.plan import Action
-from bns.training import hardware, probe
+from bns.networks import heads
+from bns.training import hardware
 from bns.training.anchor import PERIOD, Anchor
 from bns.training.batches import augment, batches
 from bns.training.fit import fit
@@ -58,7 +59,7 @@ def test_training_in_bf16_learns_and_stores_fp32(name, monkeypatch):
         outcome = bench.run(bench.uniform(action, "one"))
         assert outcome.logits_NC.dtype == np.float32
     shared = bench.run(bench.uniform(Action.SHARE, "one"))
-    assert (shared.logits_NC.argmax(1) == bench.workbench().lesson.held_out.targets("ab")).all()
+    assert (shared.logits_NC.argmax(1) == bench.trainer().data.held_out.targets("ab")).all()
     assert all(a.dtype == np.float32 for w in bench.weights.values() for a in w.values() if a.ndim)
 
 
@@ -97,17 +98,17 @@ def test_the_closed_form_is_leave_one_out_ridge():
     x, y = np.c_[scaled, np.ones(60)], np.eye(3)[targets]
     refitted = [
         cross_val_predict(Ridge(penalty, fit_intercept=False), x, y, cv=LeaveOneOut()).argmax(1)
-        for penalty in probe._RIDGE_PENALTIES
+        for penalty in heads._RIDGE_PENALTIES
     ]
     best = max(np.mean(answers == targets.numpy()) for answers in refitted)
-    assert probe.leave_one_out_accuracy(features, targets) == pytest.approx(best)
+    assert heads.leave_one_out_accuracy(features, targets) == pytest.approx(best)
 
 
 def test_a_head_fitted_from_zero_is_logistic_regression():
     features, targets, scaled = noisy_features()
-    head = nn.Linear(8, 3)
+    head = heads.LinearHead(8, 3)
     nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
-    probe.fit_head(head, features, targets, torch.ones(3), penalty=0.1)
+    head.fit(features, targets, torch.ones(3), 0.1, torch.ones(3))
     reference = LogisticRegression(C=1 / (2 * 0.1)).fit(scaled, targets)
     np.testing.assert_allclose(
         head(features).softmax(1).detach(), reference.predict_proba(scaled), atol=0.01
@@ -131,12 +132,12 @@ def test_a_margin_finds_more_of_a_rare_class_than_its_weight_alone():
     taught, (unseen, truth), weights = draw(200, 10), draw(500, 500), torch.tensor([1.0, 5.0])
 
     def recalls(margins):
-        head = nn.Linear(400, 2)
+        head = heads.LinearHead(400, 2)
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
-        probe.fit_head(head, *taught, weights, 0.02, margins)
+        head.fit(*taught, weights, 0.02, margins)
         return (head(unseen).argmax(1) == truth).view(2, -1).float().mean(1)
 
-    plain, widened = recalls(None), recalls(weights.sqrt())
+    plain, widened = recalls(torch.ones(2)), recalls(weights.sqrt())
     assert widened[1] > plain[1] + 0.15
     assert widened[0] > 0.95

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from bns.baselines.learner import Logits, Pixels, Task, Tensors
 from bns.baselines.method import Method
 from bns.baselines.trunk import copied
-from bns.networks.stages import empty_stages, stage_shapes
+from bns.networks.backbone import backbone_of
 from bns.training.hardware import place
 from bns.training.inference import infer
 
@@ -20,9 +20,9 @@ class Copies(Method):
     def network(self, task: int) -> nn.Sequential:
         """A copy, laid out as `new_network` is."""
         architecture, weights = self.setup.architecture, copied(self.weights(task))
-        stages = empty_stages(architecture)
+        stages = backbone_of(architecture).empty_stages()
         classes = len(weights[f"{len(stages) + 1}.bias"])
-        head = nn.Linear(stage_shapes(architecture)[-1].outputs, classes, device="meta")
+        head = nn.Linear(backbone_of(architecture).shapes[-1].outputs, classes, device="meta")
         network = nn.Sequential(*stages, nn.Flatten(), head)
         network.load_state_dict(weights, assign=True)
         return place(network, self.setup.device).eval()

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from bns.baselines.learner import Task, Tensors
 from bns.baselines.trunk import SharedTrunk, ends, gradient
+from bns.networks.backbone import backbone_of
 from bns.networks.gate import Gate, anneal_after
-from bns.networks.stages import stage_shapes
 
 
 class Hat(SharedTrunk):
@@ -20,7 +20,9 @@ class Hat(SharedTrunk):
     )
 
     def start(self) -> None:
-        self._gates = [Gate(torch.zeros(s.width)) for s in stage_shapes(self.setup.architecture)]
+        self._gates = [
+            Gate(torch.zeros(s.width)) for s in backbone_of(self.setup.architecture).shapes
+        ]
         for stage, gate in zip(self.trunk, self._gates, strict=False):
             stage.add_module("gate", gate)
 

@@ -13,8 +13,8 @@ from bns.baselines.learner import Learner, Settings, Setup, Task, Tensors
 from bns.core.images import Images
 from bns.core.plan import Action, Choice, Plan
 from bns.core.seeds import derive_seed
+from bns.networks.backbone import backbone_of
 from bns.networks.build import build_network
-from bns.networks.stages import stage_shapes
 from bns.training.batches import batches
 from bns.training.fit import fit
 from bns.training.hardware import place, seeded
@@ -68,7 +68,7 @@ class Method(Learner, nn.Module):
 
     def new_network(self, task: Task) -> nn.Sequential:
         """The stages, a flatten and a head, all as BNS starts them."""
-        plan = Plan((Choice(Action.NEW),) * len(stage_shapes(self.setup.architecture)))
+        plan = Plan((Choice(Action.NEW),) * len(backbone_of(self.setup.architecture).shapes))
         built = build_network(plan, task.materials, lambda digest: {})
         stages = (position.body for position in built.positions)
         return place(nn.Sequential(*stages, nn.Flatten(), built.head), self.setup.device)

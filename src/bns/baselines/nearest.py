@@ -2,7 +2,7 @@
 
 from bns.baselines.latest import Latest
 from bns.baselines.learner import Task
-from bns.training.probe import leave_one_out_accuracy
+from bns.networks.heads import leave_one_out_accuracy
 
 _PROBE_ROWS = 512
 """As many as BNS's own probe has."""

@@ -14,7 +14,7 @@ from bns.bench.runs import finished, follow
 from bns.bench.splits import Lessons, divide
 from bns.bench.streams import Stream
 from bns.core.events import Listener
-from bns.search.effort import choose_effort
+from bns.networks.backbone import backbone_of
 
 _TUNING_TASKS = 3
 
@@ -91,7 +91,7 @@ class Course:
             length=len(self.stream.tasks),
             seed=seed,
             effort=effort,
-            recipe=lambda images: choose_effort(architecture, images, effort).recipe,
+            recipe=lambda images: backbone_of(architecture).recipe(images, effort),
             device=self.device,
             folder=self.splits(seed).parent,
         )

@@ -20,7 +20,7 @@ from bns.bench.tables import write_tables
 from bns.core.arrays import digest_of
 from bns.core.errors import BnsError
 from bns.core.events import Listener, ignore
-from bns.model.request import Request
+from bns.options import Request
 from bns.training.hardware import choose_device
 
 

@@ -7,27 +7,27 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 import torch
-from torch import nn
 
 from bns.baselines.learner import Learner, Logits, Pixels, Settings, Setup, Task, Tensors
 from bns.core.plan import Plan
 from bns.core.records import Origin
 from bns.core.route import Arrays, Digest
+from bns.core.schedule import Rung
 from bns.core.score import Score
 from bns.core.seeds import derive_seed
 from bns.networks.build import load_network
 from bns.networks.encoder import load_encoder
 from bns.networks.state import arrays_of, assign
-from bns.search.agent import Policy
-from bns.search.lesson import Lesson
-from bns.search.modes import PaperMode
-from bns.search.protection import transplant, trunk_of
-from bns.search.search import make_space
+from bns.search import paper
+from bns.search.actions import make_space
+from bns.search.agent import Agent, new_policy
+from bns.search.executor import Executor
+from bns.search.search import Search
 from bns.search.state import similarity
-from bns.search.trial import Outcome, Trial
-from bns.search.workbench import Workbench
-from bns.training.hardware import place, seeded
+from bns.search.trial import TaskData, Trainer, Trial
+from bns.training.hardware import place
 from bns.training.inference import infer
+from bns.training.objective import Objective
 from bns.training.recipe import Recipe
 
 _AGENT_RATE = 1e-4
@@ -55,64 +55,60 @@ class BnsLiteral(Learner):
         self._tasks: list[Task] = []
         self._learned: list[_Learned] = []
         self._repository: dict[Digest, Arrays] = {}
-        with seeded(setup.seed):
-            self.policy = Policy()
-        # The product's agent starts with a leaning, and the paper's with none.
-        for choice in self.policy.action, self.policy.pointer, self.policy.mask:
-            nn.init.zeros_(choice.bias)
+        self.policy = new_policy(priors=False, seed=setup.seed)
 
     def learn(self, task: Task) -> None:
         old = {str(index): learned for index, learned in enumerate(self._learned)}
-        signature = self._signature(task)
-        sources = tuple(trunk_of(name, learned.origin.route) for name, learned in old.items())
+        embedding, settings = self._embedding(task), self.settings
+        state = {name: similarity(embedding, np.array(old[name].signature)) for name in old}
+        sources = tuple(paper.trunk_of(name, old[name].origin.route) for name in old)
         materials = replace(task.materials, sources=sources)
-        witnesses = {name: self._tasks[int(name)].held_out for name in old}
-        lesson = Lesson(task.train, task.held_out, witnesses=witnesses)
-        workbench = Workbench(lesson, materials, self._repository.__getitem__, self.setup.device)
-        targets = task.held_out.targets(task.classes)
-        mode = PaperMode([(name, learned.origin) for name, learned in old.items()])
-        state = {name: similarity(signature, np.array(old[name].signature)) for name in old}
-        space = make_space(materials, state, mode)
-        seed = derive_seed(self.setup.seed, len(old))
-        generator = torch.Generator().manual_seed(seed)
-        recipe = _Constant(
-            **{name: self.settings[name] for name in ("epochs", "batch", "rate")},
-            momentum=0.0,
-            max_gradient_norm=math.inf,
-        )
+        space = make_space(materials, state, paper.ACTIONS)
 
-        def attempt(plan: Plan, number: int, final: bool) -> tuple[float, Plan, Outcome]:
-            trial = Trial(
-                materials=materials,
-                plan=plan,
-                recipe=recipe,
-                rows=len(task.train),
-                seed=derive_seed(seed, number),
-                final=final,
+        even_C = np.ones(len(task.classes))
+        held_out = {name: self._tasks[int(name)].held_out for name in old}
+        data = TaskData(
+            task.train, task.held_out, Objective(task.classes, even_C, even_C), {}, held_out
+        )
+        trainer = Trainer(
+            data, materials.architecture, self._repository.__getitem__, self.setup.device
+        )
+        full = Trial(
+            materials=materials,
+            recipe=_Constant(
+                **{name: settings[name] for name in ("epochs", "batch", "rate")},
+                momentum=0.0,
+                max_gradient_norm=math.inf,
+            ),
+            rows=len(task.train),
+            seed=derive_seed(self.setup.seed, len(old)),
+            protects=True,
+            old_tasks=tuple((name, old[name].origin.route) for name in old),
+        )
+        learned = tuple(one.origin.held_out.accuracy for one in old.values())
+        search = Search(
+            Executor(trainer), paper.PaperReward(data.objective, 0, learned, literal=True), full
+        )
+        if old:
+            schedule = (
+                Rung("searching", updates=settings["iterations"], episodes=1),
+                Rung("finalists", updates=1, episodes=settings["finalists"]),
             )
-            outcome = workbench.run(mode.complete(trial))
-            return mode.reward(outcome), plan, outcome
+            winner = search.run(
+                [], schedule, Agent(self.policy, space, full.seed, _AGENT_RATE, baseline=False)
+            )
+        else:
+            winner = search.run(paper.default_plans(space), (Rung("training"),))
 
-        optimiser = torch.optim.Adam(self.policy.parameters(), _AGENT_RATE)
-        for number in range(self.settings["iterations"]):
-            episode = self.policy.sample(space, generator)
-            reward = attempt(episode.plan, number, final=False)[0]
-            optimiser.zero_grad()
-            (-reward * episode.log_probability).backward()  # Eq. 8
-            optimiser.step()
-        finalists = (
-            attempt(self.policy.sample(space, generator).plan, -1 - number, final=True)
-            for number in range(self.settings["finalists"])
-        )
-        _, plan, outcome = max(finalists, key=lambda finalist: finalist[0])
+        outcome = winner.outcome
         assert outcome.route is not None, "a finalist returns its route"
-        score = Score(int((outcome.logits_NC.argmax(1) == targets).sum()), len(targets))
+        origin = Origin(outcome.route, Score(outcome.correct, len(task.held_out)))
         self._repository |= outcome.fresh
-        self._learned.append(_Learned(Origin(outcome.route, score), plan, signature.tolist()))
+        self._learned.append(_Learned(origin, winner.plan, embedding.tolist()))
         self._tasks.append(task)
 
     def logits(self, pixels: Pixels, task: int) -> Logits:
-        route = transplant(self._learned[task].origin.route, self._learned[-1].origin.route)
+        route = self._learned[task].origin.route.on_trunk_of(self._learned[-1].origin.route)
         network = load_network(route, self._repository.__getitem__)
         return infer(place(network, self.setup.device), pixels, self.setup.device)
 
@@ -140,7 +136,7 @@ class BnsLiteral(Learner):
     def plan(self) -> Plan:
         return self._learned[-1].plan
 
-    def _signature(self, task: Task) -> np.ndarray:
+    def _embedding(self, task: Task) -> np.ndarray:
         """X in Eq. 1."""
         encoder = place(load_encoder(), self.setup.device)
         return infer(encoder, task.held_out.pixels, self.setup.device).mean(0)

@@ -13,7 +13,7 @@ from bns.baselines import Learner, baselines
 from bns.bench.literal import BnsLiteral
 from bns.bench.product import Bns, BnsPaper
 from bns.core.errors import BnsError
-from bns.search.ablation import Ablation
+from bns.options import Ablation
 
 REFERENCE = "independent"
 """Trans and F-ACC are measured against it, so it always runs."""
@@ -43,7 +43,7 @@ def methods(*, grey: bool) -> dict[str, type[Learner]]:
 
     return baselines(grey=grey) | {
         "bns": Bns,
-        "bns-obvious": variant(Bns, ablation=Ablation(plans="obvious")),
+        "bns-obvious": variant(Bns, ablation=Ablation(plans="default")),
         "bns-random": variant(Bns, ablation=Ablation(plans="random")),
         "bns-blind": variant(Bns, ablation=Ablation(similarity="none", probe=False)),
         "bns-no-heads": variant(Bns, ablation=Ablation(heads=False)),

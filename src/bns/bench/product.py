@@ -1,17 +1,18 @@
 """BNS as a user has it, through `Model`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 import torch
 
+from bns.api import Model
 from bns.baselines.learner import Learner, Logits, Pixels, Settings, Setup, Task, Tensors
 from bns.core.images import Images
 from bns.core.plan import Plan
 from bns.core.records import ModeName
-from bns.model import Model
-from bns.search.ablation import Ablation
+from bns.options import Ablation
 from bns.store import Store
 
 _REFRESH_PERIOD = 10
@@ -44,7 +45,7 @@ class Bns(Learner):
                 seed=self.setup.seed,
                 effort=self.setup.effort,
                 mode=self.mode,
-                ablation=self.ablation,
+                ablation=replace(self.ablation, estimate=False),
                 advise=False,
                 **self.settings,
             )

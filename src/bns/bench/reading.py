@@ -11,11 +11,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from bns.core.errors import DataError
+from bns.core.events import Say
 from bns.core.images import ImageFormat, Images
 from bns.data import Data, Listing, class_order, clean, open_dataset, skipped_notes
 from bns.data.files import reading
 from bns.data.parts import part_mentioned
-from bns.model.intake import Say, training_part
+from bns.tasks.loading import training_part
 
 
 @dataclass(frozen=True, eq=False)

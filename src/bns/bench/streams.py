@@ -13,9 +13,9 @@ from bns.core.events import Listener, Note, Progress
 from bns.core.route import Architecture
 from bns.data import Survey, class_order, open_dataset
 from bns.data.files import existing
-from bns.model.architecture import choose_architecture
-from bns.model.intake import require_two_classes, training_part
+from bns.networks.backbone import choose_architecture
 from bns.networks.small import SMALL_NETWORKS
+from bns.tasks.loading import require_two_classes, training_part
 
 Cut = Callable[[Path, Reader], list[TaskImages]]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bns.cli.terminal import show_json
 from bns.core.text import cell
-from bns.model.predictions import Predictions, RoutedPredictions
+from bns.results import Predictions, RoutedPredictions
 
 Part = Predictions | RoutedPredictions
 Answers = Part | dict[str, Predictions]

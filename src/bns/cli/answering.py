@@ -14,7 +14,7 @@ from bns.cli.terminal import show, show_json, show_table, tell
 from bns.core.events import Event, Note
 
 if TYPE_CHECKING:
-    from bns.model.results import Evaluation
+    from bns.results import Evaluation
 
 _PARTS = {
     "all": "the data",
@@ -117,6 +117,7 @@ def _passes(figure: str, value: float, least: float | None) -> bool:
 
 
 def _evaluated(result: "Evaluation") -> None:
+    from bns.cli.reports import show_classes
     from bns.data.wording import count
 
     low, high = result.interval
@@ -127,23 +128,17 @@ def _evaluated(result: "Evaluation") -> None:
     )
     if result.trained_on or result.held_out:
         show(
-            f"This flatters it: it was trained on {result.trained_on:,} of these images, and "
-            f"{result.held_out:,} more chose its plan."
+            f"This flatters it: {result.trained_on:,} of these images, or copies of them, trained "
+            f"it or a task that it inherited from, and {result.held_out:,} more chose a plan."
         )
-    elif result.trained_on is not None:
+    elif result.fully_checked:
         show("None of these images took part in learning it.")
-    show_table(
-        ("class", "images", "recall", "precision"),
-        (
-            (
-                c.name,
-                c.images,
-                f"{c.recall:.1%}",
-                "" if c.precision is None else f"{c.precision:.1%}",
-            )
-            for c in result.per_class
-        ),
-    )
+    elif result.trained_on is not None:
+        show(
+            "No image here is known to have taken part in learning it. The model has not kept all "
+            "those images, so it cannot recognise every re-saved copy."
+        )
+    show_classes(result.per_class)
     if worst := result.confusions[:_CONFUSIONS_SHOWN]:
         show("The commonest confusions:")
         show_table(

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from bns.api import Model
 from bns.cli.terminal import show
 from bns.core.errors import BnsError
-from bns.model import Model
 
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _SMALL = ("--image-size", "16")

@@ -16,6 +16,10 @@ from bns.cli.bench import bench
 from bns.cli.page import report
 from bns.cli.progress import watching
 from bns.cli.terminal import show, show_json, tell
+from bns.core.errors import ON_COMMAND_LINE
+
+_REFUSED = 3
+"""The exit status of a refused update. 1 is an error, and 2 a mistyped command."""
 
 app = typer.Typer(
     help="Continual image classification: add tasks to one model, and never forget the old ones.",
@@ -28,6 +32,7 @@ app = typer.Typer(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    caller = ON_COMMAND_LINE.set(True)
     try:
         app(prog_name="bns")
     except bns.BnsError as error:
@@ -40,6 +45,8 @@ def main() -> None:
             raise
         tell("Error: The GPU ran out of memory. Give --device cpu, or a smaller --image-size.")
         sys.exit(1)
+    finally:
+        ON_COMMAND_LINE.reset(caller)
 
 
 def _print(result: object, as_json: bool, in_words: Callable[[Any], None]) -> None:
@@ -175,6 +182,8 @@ def update(
         opened = bns.Model(model, device=device, listener=listener)
         result = opened.update(data, task, seed=seed, effort=effort, force=force, read=read)
     _print(result, as_json, reports.updated)
+    if result.refused:
+        raise typer.Exit(_REFUSED)
 
 
 @app.command()

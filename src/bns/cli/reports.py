@@ -5,10 +5,10 @@ from itertools import groupby
 
 from rich.filesize import decimal
 
+from bns import results
 from bns.cli.terminal import show, show_table
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.data.wording import count, some
-from bns.model import results
 
 _PHRASES = {
     Action.NEW: "new",
@@ -50,8 +50,6 @@ def updated(result: results.Updated) -> None:
                 for c in result.comparison
             ),
         )
-        if not result.accepted:
-            show("Check the new images' labels, or repeat the command with --force.")
 
 
 def previewed(result: results.Preview) -> None:
@@ -86,8 +84,8 @@ def inspected(summary: results.Summary) -> None:
         show(
             f"{task.name} (version {task.version}{', private' if task.private else ''}): "
             f"{len(task.classes):,} classes ({some(task.classes, 8)}), "
-            f"held-out accuracy {task.held_out_accuracy:.1%}",
-            *_route(task.name, task.network, task.image_size, task.plan),
+            f"held-out accuracy {_share(task.held_out_accuracy, task.held_out_images)}",
+            *_route(task.name, task.network, task.image_size, task.licence, task.plan),
             f"  {task.parameters:,} parameters, {task.shared_parameters:,} of them shared",
             "",
         )
@@ -113,7 +111,7 @@ def history(versions: Sequence[results.VersionSummary]) -> None:
                 version.data_hash[:8],
                 version.seed,
                 ", ".join(version.sources) or "none",
-                f"{version.held_out_accuracy:.1%} of {version.held_out_images}",
+                _share(version.held_out_accuracy, version.held_out_images),
             )
             for version in versions
         ),
@@ -134,20 +132,45 @@ def exported(result: results.Exported) -> None:
         f"Wrote version {result.version} of {result.task!r} to {result.path}.",
         f"It holds no images. Its weights carry this task's learning{others}.",
     )
+    if result.licence:
+        show(f"Licence of its pretrained weights: {result.licence}")
+
+
+def show_classes(classes: Sequence[results.ClassFigures]) -> None:
+    def percent(share: float | None) -> str:
+        return "too few" if share is None else f"{share:.1%}"
+
+    rows = ((c.name, c.images, percent(c.recall), percent(c.precision)) for c in classes)
+    show_table(("class", "images", "recall", "precision"), rows)
+
+
+def _share(accuracy: float, images: int) -> str:
+    return f"{accuracy:.1%} of {count(images, 'image')}" if images > 1 else "unknown"
 
 
 def _built(result: results.Learned) -> None:
+    show(
+        *_route(result.task, result.network, result.image_size, result.licence, result.plan),
+        f"  It has {result.parameters:,} parameters, and added {result.added_parameters:,}.",
+    )
+    if result.held_out_images < 2:
+        return show("  There are too few images to measure it. Try it with `bns evaluate`.")
     low, high = result.held_out_interval
     show(
-        *_route(result.task, result.network, result.image_size, result.plan),
-        f"  It has {result.parameters:,} parameters, and added {result.added_parameters:,}.",
-        f"  Held-out accuracy: {result.held_out_accuracy:.1%} of "
-        f"{count(result.held_out_images, 'image')} (95% interval {low:.1%} to {high:.1%}).",
-        "  That is optimistic, since those images also chose the plan.",
+        f"  Held-out accuracy: {_share(result.held_out_accuracy, result.held_out_images)} "
+        f"(95% interval {low:.1%} to {high:.1%})."
     )
+    if result.balanced_accuracy is not None:
+        show(
+            f"  Balanced accuracy: {result.balanced_accuracy:.1%}. Always naming the commonest "
+            f"class would be right on {result.majority_accuracy:.1%} of the images."
+        )
+    show_classes(result.per_class)
+    if result.unlearned:
+        show(f"Not learned, as half or more are missed: {some(result.unlearned, 8)}.")
 
 
-def _route(task: str, network: str, size: int, plan: Plan) -> list[str]:
+def _route(task: str, network: str, size: int, licence: str | None, plan: Plan) -> list[str]:
     def named(source: str) -> str:
         special = {PRETRAINED: "the pretrained network", task: "its previous version"}
         return special.get(source, repr(source))
@@ -157,6 +180,8 @@ def _route(task: str, network: str, size: int, plan: Plan) -> list[str]:
         return f"{text}, masked" if choice.masked else text
 
     lines = [f"  Network: {network}, at {size} pixels"]
+    if licence:
+        lines.append(f"  Licence of its pretrained weights: {licence}")
     for text, group in groupby(enumerate(map(phrase, plan.choices), 1), lambda pair: pair[1]):
         first, *others = (number for number, _ in group)
         lines.append(

@@ -1,4 +1,4 @@
-"""Trains a round's candidates side by side."""
+"""Trains a rung's candidates side by side."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,19 +11,18 @@ import torch
 
 from bns.cluster.pool import Pool
 from bns.core.errors import DamagedFileError
-from bns.core.plan import Materials
-from bns.core.route import Arrays, Digest, Weights
+from bns.core.route import Architecture, Arrays, Digest, Weights
 from bns.search.executor import Executor, Journal
-from bns.search.lesson import Lesson
-from bns.search.trial import Outcome, Trial
-from bns.search.workbench import Workbench
+from bns.search.trial import Outcome, TaskData, Trainer, Trial
 
 
 class RayExecutor(Executor):
-    def __init__(self, workbench: Workbench, journal: Journal | None, pool: Pool) -> None:
+    def __init__(self, trainer: Trainer, journal: Journal | None, pool: Pool) -> None:
         self._pool = pool
-        super().__init__(workbench, journal)
-        self._bench = pool.share(_RemoteBench, workbench.lesson, workbench.materials, pool.device)
+        super().__init__(trainer, journal)
+        self._remote = pool.share(
+            _RemoteTrainer, trainer.data, trainer.backbone.architecture, pool.device
+        )
         self._weights: dict[Digest, ray.ObjectRef] = {}
 
     def _hardware(self) -> tuple[str, int]:
@@ -32,32 +31,29 @@ class RayExecutor(Executor):
     def _train(
         self, trials: Sequence[Trial], on_progress: Callable[[float], None]
     ) -> Iterator[tuple[int, Outcome]]:
-        calls = [
-            (trial, {d: self._offer(d) for d in digests_in((self.workbench.materials, trial))})
-            for trial in trials
-        ]
-        return self._pool.map(_RemoteBench.run, self._bench, calls)
+        calls = [(trial, {d: self._offer(d) for d in digests_in(trial)}) for trial in trials]
+        return self._pool.map(_RemoteTrainer.run, self._remote, calls)
 
     def _offer(self, digest: Digest) -> ray.ObjectRef:
         """A node fetches these weights when one of its trials first uses them."""
         if digest not in self._weights:
             try:
-                self._weights[digest] = ray.put(self.workbench.lookup(digest))
+                self._weights[digest] = ray.put(self.trainer.lookup(digest))
             except DamagedFileError as error:  # As in one process, it matters only if they do.
                 self._weights[digest] = ray.put(error)
         return self._weights[digest]
 
 
-class _RemoteBench:
-    def __init__(self, lesson: Lesson, materials: Materials, device: torch.device) -> None:
+class _RemoteTrainer:
+    def __init__(self, data: TaskData, architecture: Architecture, device: torch.device) -> None:
         # A node's workers share one read-only copy of the images, which no training writes to.
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         self._offered: dict[Digest, ray.ObjectRef] = {}
-        self._workbench = Workbench(lesson, materials, cache(self._lookup), device)
+        self._trainer = Trainer(data, architecture, cache(self._lookup), device)
 
     def run(self, trial: Trial, weights: Mapping[Digest, ray.ObjectRef]) -> Outcome:
         self._offered.update(weights)
-        return self._workbench.run(trial)
+        return self._trainer.run(trial)
 
     def _lookup(self, digest: Digest) -> Arrays:
         found = ray.get(self._offered[digest])

@@ -24,7 +24,7 @@ def worker_class() -> Any:
                     return f"{node} has bns {found}. Install bns {release}, as here, on every node."
                 import torch
 
-                import_module("bns.search.workbench")  # Slow, so no call should wait for it.
+                import_module("bns.search.trial")  # Slow, so no call should wait for it.
             except ImportError as error:
                 return f"{node} cannot load bns ({error}). Install bns {release} on every node."
             if gpu and not torch.cuda.is_available():

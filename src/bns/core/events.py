@@ -1,10 +1,15 @@
 """What long-running verbs tell their caller while they work."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # A plan brings NumPy, which `bns --help` does without.
+from bns.core.errors import for_caller
+
+if TYPE_CHECKING:  # `bns --help` does without PyTorch, and without the NumPy that a plan brings.
+    import torch
+
     from bns.core.plan import Plan
 
 
@@ -32,11 +37,35 @@ class Candidate:
     accuracy: float
     seconds: float
     task: str = ""
+    state: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """What the agent knew of each source."""
+    images: int = 0
+    epochs: int = 0
+    added_parameters: int = 0
 
 
 Event = Note | Progress | Candidate
 Listener = Callable[[Event], None]
+Say = Callable[[str], None]
 
 
 def ignore(event: Event) -> None:
     """The listener of a caller who gave none."""
+
+
+@dataclass
+class Context:
+    """One call of a verb: its device, its clock, and what it has told the user."""
+
+    listener: Listener
+    device: "torch.device"
+    asked_for_cpu: bool = False
+    notes: list[str] = field(default_factory=list)
+    start: float = field(default_factory=time.perf_counter)
+
+    def say(self, text: str) -> None:
+        self.notes.append(for_caller(text))
+        self.listener(Note(self.notes[-1]))
+
+    def begin(self, activity: str) -> None:
+        self.listener(Progress(activity))

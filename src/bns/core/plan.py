@@ -1,5 +1,6 @@
 """A plan: how to build one candidate network from the layers of earlier tasks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -56,6 +57,13 @@ class Plan:
     """The task whose head rows start this task's, for classes of the same name."""
     lenders: tuple[str, ...] = ()
     """The tasks whose exemplars of those classes it is trained on too."""
+
+    @staticmethod
+    def taking(source: str, actions: Iterable[Action], *, head: bool) -> "Plan":
+        """Every layer from one source, and perhaps its head."""
+        return Plan(
+            tuple(Choice(action, (source,)) for action in actions), source if head else None
+        )
 
     @property
     def sources(self) -> tuple[str, ...]:

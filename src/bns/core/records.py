@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from bns.core.plan import Plan
+from bns.core.plan import PRETRAINED, Plan, Source
 from bns.core.route import Architecture, Count, Digest, Layer, Route
-from bns.core.score import Score
+from bns.core.score import ClassScore, Score
 
 ModeName = Literal["default", "paper"]
 
@@ -17,11 +17,11 @@ class Memory:
     """What a task remembers of its data."""
 
     ledger: Digest
-    """The hash, label and side of every image that it has seen."""
+    """Its split index: the hash, label and side of every image that it has seen."""
     packs: tuple[Digest, ...]
     """The pixels of its held-out images and of its training exemplars."""
     signature: Digest
-    """The mean encoder features of its held-out images."""
+    """Its embedding: the mean encoder features of its held-out images."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ class Version:
     ancestors: tuple[str, ...]
     """Every other task whose learning the route carries, directly or through others."""
     held_out: Score
+    """On the images that were answered by a network that had not been trained on them."""
+    per_class: tuple[ClassScore, ...] = ()
+    """The same for each of the head's classes. Format 1 lacks it."""
+    licence: str | None = None
+    """Of the pretrained weights. Format 1 lacks it."""
     route: Route
     memory: Memory | None
     """None in a model exported for prediction only."""
@@ -58,6 +63,8 @@ class Version:
     def __post_init__(self) -> None:
         if len(self.plan.choices) != len(self.route.layers):
             raise ValueError("the plan and the route differ in depth")
+        if self.per_class and len(self.per_class) != len(self.route.head.classes):
+            raise ValueError("the scores and the head differ in their classes")
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,15 @@ class Task:
     def version(self) -> Version:
         return next(version for version in self.versions if version.number == self.current)
 
+    @property
+    def lineage(self) -> list[Version]:
+        """The current version, after the kept ones that it descends from."""
+        line = [self.version]
+        for version in reversed(self.versions):
+            if version.number == line[0].parent:
+                line.insert(0, version)
+        return line
+
     def files(self) -> Iterator[Digest]:
         """Every array file that some version of the task needs."""
         for version in self.versions:
@@ -112,6 +128,11 @@ class Settings:
     policy: Digest | None = None
     """The agent's weights. Prediction never needs them."""
     pretrained: tuple[Pretrained, ...] = ()
+
+    def sources(self, architecture: Architecture) -> list[Source]:
+        """The stored network that tasks of this architecture start from, if there is one."""
+        stored = (one for one in self.pretrained if one.architecture == architecture)
+        return [Source(PRETRAINED, one.layers, None) for one in stored]
 
     def files(self) -> Iterator[Digest]:
         if self.policy:

@@ -1,13 +1,13 @@
 """A route: all that one task needs to predict, as references to immutable stored weights."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from bns.core.images import ImageFormat
+from bns.core.images import ImageFormat, Window
 from bns.core.limits import MAX_CLASSES, MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
 
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -66,8 +66,19 @@ class Route:
     architecture: Architecture
     layers: tuple[Layer, ...]
     head: Head
+    window: Window | None = None
+    """How its images become 8 bits. A task of format 1 has none, and keeps that format's rule."""
+
+    @property
+    def image_format(self) -> ImageFormat:
+        return replace(self.architecture.image_format, window=self.window)
 
     def weights(self) -> Iterator[Weights]:
         for layer in self.layers:
             yield from layer.weights()
         yield self.head.weights
+
+    def on_trunk_of(self, other: "Route") -> "Route":
+        """Paper mode: this task on the other's layers, with its own gates, adapters and head."""
+        pairs = zip(self.layers, other.layers, strict=True)
+        return replace(self, layers=tuple(replace(a, body=b.body, claims=None) for a, b in pairs))

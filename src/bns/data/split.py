@@ -1,6 +1,10 @@
-"""Chooses the held-out images. An image keeps the side that it has had before."""
+"""Chooses the held-out images: whole groups, as near to a tenth of each class as they allow.
 
-from collections import defaultdict
+An image without a group is a group of one. A group keeps the side that it has had before.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +13,11 @@ from numpy.typing import NDArray
 from bns.core.errors import DataError
 from bns.core.images import Hashes, Images
 from bns.core.seeds import derive_seed
-from bns.data.group_split import hold_out_groups
 from bns.data.labels import class_order
-from bns.data.wording import some
+from bns.data.wording import count, some
+
+_ONE_IN = 10
+"""The paper holds out a tenth."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,56 +26,133 @@ class Split:
     notes: tuple[str, ...]
 
 
+@dataclass(eq=False, slots=True)
+class _Group:
+    rows: list[int]
+    classes: dict[str, int]
+    was_trained: bool
+    was_held: bool
+    held: bool = False
+
+
+class _Tally:
+    """How many images each class has, and how many of them are held out."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self.sizes = Counter(labels)
+        self.held: Counter[str] = Counter()
+
+    def move(self, group: _Group, *, held: bool) -> None:
+        group.held = held
+        (self.held.update if held else self.held.subtract)(group.classes)
+
+    def spares(self, group: _Group, share: float) -> bool:
+        """Whether each class would keep training images, and this share of its images at least."""
+        return not group.held and all(
+            self.sizes[name] - self.held[name] - size >= max(1, share * self.sizes[name])
+            for name, size in group.classes.items()
+        )
+
+    def draw(self, groups: Iterable[_Group]) -> None:
+        """Holds out each group that brings the classes nearer to their tenth, by chi-squared."""
+        with_class = defaultdict(list)
+        for group in groups:
+            change = 0.0
+            for name, size in group.classes.items():
+                whole = self.sizes[name]
+                change += size * (_ONE_IN * (2 * self.held[name] + size) - 2 * whole) / whole
+                with_class[name].append(group)
+            if change <= 0 and self.spares(group, 0.5):
+                self.move(group, held=True)
+        # Where every group is far above a tenth, too much is better than nothing.
+        for name in class_order(with_class):
+            wanted = not self.held[name] and 2 * self.sizes[name] >= _ONE_IN
+            if wanted and (spare := [g for g in with_class[name] if self.spares(g, 0.5)]):
+                self.move(min(spare, key=_size), held=True)
+
+
 def choose_held_out(
     images: Images, *, trained: Hashes, held_out: Hashes, seed: int, draw: bool = True
 ) -> Split:
-    """A tenth of each class of cleaned images, given the hashes that earlier learning has seen.
+    """Splits cleaned images, given the hashes that earlier learning has seen on each side.
 
     Without `draw`, no more are held out than `held_out` names, unless that leaves none.
     """
-    hashes, labels = images.hashes.tolist(), images.labels.tolist()
     was_trained = np.isin(images.hashes, trained)
     # Once trained on, an image tests nothing, even if another task held it out.
-    held = np.isin(images.hashes, held_out) & ~was_trained
-    if images.groups is not None:
-        held, notes = hold_out_groups(images, was_trained, held, seed, draw)
-        return Split(held, tuple(notes))
-    is_new = ~held & ~was_trained
+    was_held = np.isin(images.hashes, held_out) & ~was_trained
+    groups = _shuffled_groups(images, was_trained.tolist(), was_held.tolist(), seed)
+    tally = _Tally(images.labels.tolist())
+    for group in groups:
+        if group.was_held and not group.was_trained:
+            tally.move(group, held=True)
+    for name in class_order(tally.sizes):
+        if tally.held[name] == tally.sizes[name]:
+            tally.move(min((g for g in groups if name in g.classes), key=_size), held=False)
+    if draw or not tally.held.total():
+        tally.draw(group for group in groups if not group.was_trained)
+        # Groups that an earlier split tore apart come next, and those that were trained on last.
+        tally.draw(group for group in groups if group.was_trained and group.was_held)
+        if tally.held.total() < 2:
+            tally.draw(groups)
+    if not tally.held.total():
+        spare = [group for group in groups if tally.spares(group, 0)]
+        if not spare:
+            raise _nothing_to_spare(images, len(groups))
+        spare.sort(
+            key=lambda g: (g.was_trained, _size(g), -max(map(tally.sizes.__getitem__, g.classes)))
+        )
+        tally.move(spare[0], held=True)
 
-    shuffled = defaultdict(list)
-    for row in sorted(range(len(images)), key=lambda row: derive_seed(seed, hashes[row].decode())):
-        shuffled[labels[row]].append(row)
-    classes = {name: np.array(shuffled[name]) for name in class_order(shuffled)}
-    if all(len(rows) == 1 for rows in classes.values()):
-        raise DataError(
+    held = np.zeros(len(images), bool)
+    held[[row for group in groups if group.held for row in group.rows]] = True
+    notes = []
+    if images.groups is not None:
+        notes.append(
+            f"Held out {sum(group.held for group in groups):,} of {count(len(groups), 'group')}, "
+            f"with {held.sum():,} of {count(len(held), 'image')}."
+        )
+    if moved := int((was_held & ~held).sum()):
+        notes.append(
+            f"Moved {count(moved, 'held-out image')} to training, to keep groups whole and give "
+            "every class images to train on."
+        )
+    if moved := int((was_trained & held).sum()):
+        notes.append(
+            f"Held out {count(moved, 'image')} that the model has trained on, for want of others."
+        )
+    if unchecked := [name for name in class_order(tally.sizes) if not tally.held[name]]:
+        kind = "images" if images.groups is None else "groups"
+        notes.append(f"Too few new {kind} to hold any out in class {some(unchecked)}.")
+    return Split(held, tuple(notes))
+
+
+def _shuffled_groups(
+    images: Images, was_trained: list[bool], was_held: list[bool], seed: int
+) -> list[_Group]:
+    hashes, labels = images.hashes.tolist(), images.labels.tolist()
+    keys = range(len(images)) if images.groups is None else images.groups.tolist()
+    groups: dict[int, _Group] = {}
+    for row in np.argsort(images.hashes).tolist():
+        group = groups.setdefault(keys[row], _Group([], {}, False, False))
+        group.rows.append(row)
+        group.classes[labels[row]] = group.classes.get(labels[row], 0) + 1
+        group.was_trained |= was_trained[row]
+        group.was_held |= was_held[row]
+    return sorted(groups.values(), key=lambda g: derive_seed(seed, hashes[g.rows[0]].decode()))
+
+
+def _size(group: _Group) -> int:
+    return len(group.rows)
+
+
+def _nothing_to_spare(images: Images, groups: int) -> DataError:
+    if groups == len(images):
+        return DataError(
             "Every class has a single image, so none can be held out to check the learning. "
             "Give at least two different images of one class, and better ten of each."
         )
-
-    moved = []
-    for name, rows in classes.items():
-        share = (len(rows) + 5) // 10 if draw else 0  # Rounded, so one from five images up.
-        held[rows[is_new[rows]][: max(0, share - held[rows].sum())]] = True
-        if held[rows].all():
-            held[rows[0]] = False
-            moved.append(name)
-    notes = []
-    if moved:
-        notes.append(
-            "One image that was held out before is now trained on, in each class that would "
-            f"otherwise have none to train on: {some(moved)}."
-        )
-
-    if not held.any():
-        by_size = sorted(classes.values(), key=len, reverse=True)
-        spare = np.concatenate([rows for rows in by_size if len(rows) > 1])
-        row = spare[is_new[spare].argmax()]
-        held[row] = True
-        if was_trained[row]:
-            notes.append(
-                f"An image of class {labels[row]} that was trained on before is now held out, as "
-                "there is no other, so the held-out accuracy may be too high."
-            )
-    if unchecked := [name for name, rows in classes.items() if not held[rows].any()]:
-        notes.append(f"Too few new images to hold any out in class {some(unchecked)}.")
-    return Split(held, tuple(notes))
+    return DataError(
+        f"The images form {count(groups, 'group')}, and none can be held out without taking all "
+        "the images of a class. Give --group something finer, or more groups."
+    )

@@ -10,10 +10,11 @@ from bns.core.arrays import name_weights
 from bns.core.plan import Action, Choice, Materials, Plan
 from bns.core.route import Architecture, Arrays, Digest, Head, Layer, Lookup, Route, Weights
 from bns.networks.adapter import attach_adapter
+from bns.networks.backbone import backbone_of
 from bns.networks.blocks import Standardise
 from bns.networks.gate import Gate
+from bns.networks.heads import LinearHead
 from bns.networks.network import Network, Position, is_trained
-from bns.networks.stages import empty_stages, make_stages, stage_shapes
 from bns.networks.state import arrays_of, assign
 
 
@@ -21,10 +22,10 @@ def build_network(
     plan: Plan, materials: Materials, lookup: Lookup, *, for_sgd: bool = True
 ) -> Network:
     """Only what the plan trains requires gradients. Random weights come from torch's generator."""
-    architecture = materials.architecture
+    backbone = backbone_of(materials.architecture)
     any_new = any(choice.action is Action.NEW for choice in plan.choices)
-    bodies = make_stages(architecture) if any_new else empty_stages(architecture)
-    shapes = stage_shapes(architecture)
+    bodies = backbone.stages() if any_new else backbone.empty_stages()
+    shapes = backbone.shapes
     positions = []
     for depth, (choice, body) in enumerate(zip(plan.choices, bodies, strict=True)):
         layers = materials.layers(choice, depth)
@@ -34,27 +35,25 @@ def build_network(
             fused = _mean([lookup(layer.body.digest) for layer in layers])
             position = Position(assign(body, fused), None, None)
         else:
-            position = _load_position(body, layers[0], lookup)
+            position = load_position(body, layers[0], lookup)
         _extend(position, choice, shapes[depth].width, for_sgd)
         positions.append(position)
     inherited = materials.source(plan.head_source).head if plan.head_source else None
-    return Network(positions, _start_head(shapes[-1].outputs, materials.classes, inherited, lookup))
+    head = LinearHead.inherit(shapes[-1].outputs, materials.classes, inherited, lookup)
+    return Network(positions, head)
 
 
 def load_trunk(
     architecture: Architecture, layers: Sequence[Layer], lookup: Lookup
 ) -> list[Position]:
-    pairs = zip(empty_stages(architecture), layers, strict=True)
-    return [_load_position(body, layer, lookup).requires_grad_(False) for body, layer in pairs]
+    pairs = zip(backbone_of(architecture).empty_stages(), layers, strict=True)
+    return [load_position(body, layer, lookup).requires_grad_(False) for body, layer in pairs]
 
 
 def load_network(route: Route, lookup: Lookup) -> Network:
     """A frozen network whose logits are calibrated."""
-    stored = lookup(route.head.weights.digest)
-    calibrated = {name: array / route.head.temperature for name, array in stored.items()}
-    head = nn.Linear(stored["weight"].shape[-1], len(route.head.classes), device="meta")
     trunk = load_trunk(route.architecture, route.layers, lookup)
-    return Network(trunk, assign(head, calibrated)).requires_grad_(False).eval()
+    return Network(trunk, LinearHead.load(route.head, lookup)).requires_grad_(False).eval()
 
 
 def capture_route(
@@ -84,7 +83,7 @@ def capture_route(
     return Route(materials.architecture, tuple(layers), head), fresh
 
 
-def _load_position(body: nn.Module, layer: Layer, lookup: Lookup) -> Position:
+def load_position(body: nn.Module, layer: Layer, lookup: Lookup) -> Position:
     """A layer comes whole, with its adapter and gate, so that it computes what it did before."""
     assign(body, lookup(layer.body.digest))
     adapter = gate = None
@@ -124,18 +123,3 @@ def _mean(states: Sequence[Arrays]) -> Arrays:
         name: np.mean([state[name] for state in states], axis=0).astype(array.dtype)
         for name, array in states[0].items()
     }
-
-
-def _start_head(
-    features: int, classes: Sequence[str], inherited: Head | None, lookup: Lookup
-) -> nn.Linear:
-    arrays = {
-        "weight": np.zeros((len(classes), features), np.float32),
-        "bias": np.zeros(len(classes), np.float32),
-    }
-    if inherited:
-        old_row = {name: row for row, name in enumerate(inherited.classes)}
-        rows = [row for row, name in enumerate(classes) if name in old_row]
-        for name, stored in lookup(inherited.weights.digest).items():
-            arrays[name][rows] = stored[[old_row[classes[row]] for row in rows]]
-    return assign(nn.Linear(features, len(classes), device="meta"), arrays)

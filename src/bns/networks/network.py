@@ -6,6 +6,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from bns.networks.gate import Gate
+from bns.networks.heads import LinearHead
 
 
 class Position(nn.Module):
@@ -35,7 +36,7 @@ class Position(nn.Module):
 class Network(nn.Module):
     """Images (batch, channels, height, width) in [0, 1] to logits."""
 
-    def __init__(self, positions: Iterable[Position], head: nn.Linear) -> None:
+    def __init__(self, positions: Iterable[Position], head: LinearHead) -> None:
         super().__init__()
         self.positions = list(positions)
         self.trunk = nn.Sequential(*self.positions)

@@ -14,8 +14,8 @@ from torch import nn
 from bns.core.errors import BnsError
 from bns.core.route import Architecture, Arrays
 from bns.networks import timm_stages
+from bns.networks.backbone import backbone_of
 from bns.networks.small import SMALL_NETWORKS
-from bns.networks.stages import empty_stages
 from bns.networks.state import arrays_of, assign
 from bns.networks.weights import load_pretrained, weights_file
 
@@ -89,7 +89,9 @@ def patch_size(network: str) -> int:
 
 def pretrained_stages(architecture: Architecture, folder: Path | None) -> list[Arrays]:
     name, size = architecture.network, architecture.size
-    stages = empty_stages(architecture)  # Refuses a family that it cannot cut, before any download.
+    stages = backbone_of(
+        architecture
+    ).empty_stages()  # Refuses a family that it cannot cut, before any download.
     overlay = msgspec.to_builtins(_read_config(folder).pretrained_cfg) if folder else {}
     remedy = "name that folder, which needs config.json too, with --network"
     model = load_pretrained(name, size, folder, remedy, **overlay)

@@ -9,16 +9,17 @@ import torch
 from torch import nn
 
 from bns.core.errors import BnsError
+from bns.core.images import describe_window
 from bns.core.records import Task
 
 
-def to_onnx(task: Task, network: nn.Module) -> bytes:
+def to_onnx(task: Task, network: nn.Module, licence: str | None = None) -> bytes:
     if not find_spec("onnxscript"):
         raise BnsError(
             'Exporting to ONNX needs the onnx extra: pip install ".[onnx]" in the clone.'
         )
     version = task.version
-    architecture = version.route.architecture
+    architecture, window = version.route.architecture, version.route.window
     channels, size = architecture.channels, architecture.size
     # The exporter's advice is for those who write modules, not for those who use this one.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -47,5 +48,10 @@ def to_onnx(task: Task, network: nn.Module) -> bytes:
             f"Apply the EXIF orientation, convert to {mode}, resize the whole frame to "
             f"{size}x{size} with Pillow's BILINEAR, and divide by 255."
         ),
+        bit_depth=describe_window(window),
     )
+    if window and window.low is not None:
+        program.model.metadata_props["window"] = json.dumps([window.low, window.high])
+    if licence:
+        program.model.metadata_props["licence"] = licence
     return bytes(program.model_proto.SerializeToString())

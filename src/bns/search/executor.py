@@ -1,16 +1,19 @@
-"""Runs a round of trials, and remembers their outcomes so that an interrupted search resumes."""
+"""Runs a rung's trials, and journals their outcomes so that an interrupted search resumes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Protocol
 
 import msgspec
+import numpy as np
 import torch
 
 from bns.core.arrays import digest_of
-from bns.core.route import Arrays
-from bns.search.trial import Outcome, Trial
-from bns.search.workbench import Workbench
+from bns.core.route import Arrays, Digest, Route
+from bns.search.trial import Outcome, Report, Trainer, Trial
+
+_ARRAYS = ("rows_N", "targets_N", "logits_NC", "mirrored_NC")
 
 
 class Journal(Protocol):
@@ -20,46 +23,65 @@ class Journal(Protocol):
 
 
 class Executor:
-    def __init__(self, workbench: Workbench, journal: Journal | None = None) -> None:
-        self.workbench = workbench
-        self._journal = journal
-        lesson = workbench.lesson
-        self._circumstances = (
-            lesson.train.fingerprint(),
-            lesson.held_out.fingerprint(),
-            lesson.lent.fingerprint() if lesson.lent else None,
-            dict(lesson.class_weights),
+    def __init__(self, trainer: Trainer, journal: Journal | None = None) -> None:
+        self.trainer, self._journal = trainer, journal
+        data = trainer.data
+        self._circumstances = journal and (
+            [part and part.fingerprint() for part in (data.train, data.held_out, data.replayed)],
+            None if data.train.groups is None else digest_of(data.train.groups.tobytes()),
+            data.objective.weights_C.tolist(),
             *self._hardware(),
             version("bns"),
         )
 
-    def run(self, trials: Sequence[Trial], on_progress: Callable[[float], None]) -> list[Outcome]:
-        """`on_progress` hears how much of the round is done."""
-        keys = [digest_of(msgspec.json.encode([self._circumstances, trial])) for trial in trials]
-        outcomes: dict[int, Outcome] = {}
+    def run(self, trials: Sequence[Trial], on_progress: Report) -> list[Outcome]:
+        """`on_progress` hears how much of the work is done."""
+        # A time limit is never the same twice, so only having one tells trials apart.
+        timeless = (replace(t, seconds=None if t.seconds is None else 0.0) for t in trials)
+        keys = [digest_of(msgspec.json.encode([self._circumstances, t])) for t in timeless]
+        outcomes: dict[str, Outcome] = {}
 
         def report(done: float) -> None:
-            on_progress((len(outcomes) + done) / len(trials))
+            on_progress((len(outcomes) + done) / len(set(keys)))
 
-        for index, key in enumerate(keys):
+        for key in keys:
             if self._journal and (remembered := self._journal.get(key)):
-                outcomes[index] = Outcome.from_arrays(remembered)
+                outcomes[key] = _decode(remembered)
                 report(0.0)
-        missing = [index for index in range(len(trials)) if index not in outcomes]
-        for position, outcome in self._train([trials[index] for index in missing], report):
+        missing = {key: t for key, t in zip(keys, trials, strict=True) if key not in outcomes}
+        for position, outcome in self._train(list(missing.values()), report):
+            key = list(missing)[position]
             if self._journal:
-                self._journal.put(keys[missing[position]], outcome.to_arrays())
-            outcomes[missing[position]] = outcome
+                self._journal.put(key, _encode(outcome))
+            outcomes[key] = outcome
             report(0.0)
-        return [outcomes[index] for index in range(len(trials))]
+        return [outcomes[key] for key in keys]
 
     def _hardware(self) -> tuple[str, int]:
         """The kind of device and the threads that train, on which an outcome's bits depend."""
-        return self.workbench.device.type, torch.get_num_threads()
+        return self.trainer.device.type, torch.get_num_threads()
 
-    def _train(
-        self, trials: Sequence[Trial], on_progress: Callable[[float], None]
-    ) -> Iterator[tuple[int, Outcome]]:
+    def _train(self, trials: Sequence[Trial], on_progress: Report) -> Iterator[tuple[int, Outcome]]:
         """Each trial's position with its outcome, in any order."""
-        for position, trial in enumerate(trials):
-            yield position, self.workbench.run(trial, on_progress)
+        return enumerate(self.trainer.run(trial, on_progress) for trial in trials)
+
+
+def _encode(outcome: Outcome) -> Arrays:
+    facts = outcome.scale, outcome.added, outcome.retained, outcome.seconds, outcome.route
+    arrays: Arrays = {name: getattr(outcome, name) for name in _ARRAYS}
+    for digest, weights in outcome.fresh.items():
+        arrays |= {f"{digest}/{name}": array for name, array in weights.items()}
+    return arrays | {"facts": np.frombuffer(msgspec.json.encode(facts), np.uint8)}
+
+
+def _decode(arrays: Arrays) -> Outcome:
+    kinds = tuple[float | None, int, tuple[float, ...], float, Route | None]
+    scale, added, retained, seconds, route = msgspec.json.decode(arrays["facts"].data, type=kinds)
+    fresh: dict[Digest, Arrays] = {}
+    for digest, _, name in (key.partition("/") for key in arrays if "/" in key):
+        fresh.setdefault(digest, {})[name] = arrays[f"{digest}/{name}"]
+    rows_N, targets_N, logits_NC, mirrored_NC = (arrays[name] for name in _ARRAYS)
+    scale = scale or 1.0  # JSON has no NaN, which is the scale of a training that diverged.
+    return Outcome(
+        rows_N, targets_N, logits_NC, mirrored_NC, scale, added, retained, seconds, route, fresh
+    )

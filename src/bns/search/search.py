@@ -1,118 +1,206 @@
-"""The search for a new task's route: many short trainings, a few longer, one or two in full."""
+"""The search: successive halving over the default plans and the agent's. Every verb runs it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import reduce
+from itertools import pairwise
 
-from bns.core.plan import PRETRAINED, Action, Materials, Plan
-from bns.networks.stages import stage_shapes
-from bns.search.agent import Proposer
-from bns.search.effort import Effort
-from bns.search.evidence import best_temperature, costs, standard_error
-from bns.search.modes import Mode
-from bns.search.probing import improve_on_probe
-from bns.search.rounds import Result, Rounds
-from bns.search.space import Space, Step, locked_depth
-from bns.search.state import Kinship
+import numpy as np
 
-SCOUTING_SHARE = 1 / 16
-_HEAT_SHARE = 1 / 5
-_CHALLENGERS_IN_HEAT = 3
-_NEGLIGIBLE_MISTAKES = 0.1
+from bns.core.events import Candidate, Listener, Progress, ignore
+from bns.core.plan import Plan
+from bns.core.records import Attempt
+from bns.core.schedule import Rung, Schedule
+from bns.core.seeds import derive_seed
+from bns.search.actions import with_adapters
+from bns.search.agent import Sampler
+from bns.search.executor import Executor
+from bns.search.reward import Comparison, Result, Reward
+from bns.search.state import State
+from bns.search.trial import Outcome, Trial
+from bns.training.budget import Budget
+
+_ROW_STEP = 128
+"""A short training takes whole chunks of the cached features."""
+_ENOUGH_TO_CHOOSE, _ENOUGH_OF_A_CLASS = 200, 5
+"""Held-out images. With fewer, the training images are cross-validated to choose between close
+plans, and to give each class's recall."""
+_FOLDS, _HEAD_FOLDS = 2, 5
+"""Two trainings on half of the images cost one. A head alone costs nearly nothing."""
+_FEWEST_MISTAKES = 4
+"""A head that makes fewer leaves no room for evidence of a better plan."""
 
 
-def make_space(materials: Materials, sources: Mapping[str, Kinship], mode: Mode) -> Space:
-    def possible(action: Action) -> bool:
-        return len(sources) >= {Action.NEW: 0, Action.FUSE: 2}.get(action, 1)
+@dataclass(eq=False)
+class Search:
+    executor: Executor
+    reward: Reward
+    full: Trial
+    """A full training, of no plan yet."""
+    listener: Listener = ignore
+    task: str = ""
+    state: State = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
 
-    shapes = stage_shapes(materials.architecture)
-    total = sum(shape.parameters for shape in shapes)
-    locked = locked_depth(materials.architecture)
-    steps = tuple(
-        Step(
-            tuple(filter(possible, mode.actions(shape))),
-            shape.parameters / total,
-            shape.convolutional,
+    def __post_init__(self) -> None:
+        self.attempts: list[Attempt] = []
+        self._data, self._backbone = self.executor.trainer.data, self.executor.trainer.backbone
+        self._began, self._done, self._planned = time.monotonic(), 0.0, 1.0
+
+    def run(
+        self, plans: Sequence[Plan], schedule: Schedule, sampler: Sampler | None = None
+    ) -> Result:
+        """The first plan is the incumbent: it stays in the race until a final rung beats it."""
+        best, plans = None, list(dict.fromkeys(plans))
+        for number, rung in enumerate(schedule):
+            if best and rung.adds:
+                if not self._may_gain(best, rung):
+                    break
+                locked = self._backbone.locked_depth
+                plans = [best.plan if rung.adds == "flips" else with_adapters(best.plan, locked)]
+            if self._skips(rung, len(plans), best, sampler):
+                continue
+            while len(plans) > 1 and not self._affords(*[rung.share] * len(plans)):
+                plans.pop()
+
+            self._plan_progress(schedule[number:], len(plans))
+            results = self._train(rung, plans)
+            for _ in range(rung.updates):
+                if sampler and self._affords(1, *[rung.share] * rung.episodes):
+                    proposed = self._train(rung, sampler.sample(rung.episodes))
+                    sampler.reinforce([result.reward for result in proposed])
+                    results += proposed
+                if rung.final:  # Each holds its weights.
+                    results = [self._winner(results)]
+
+            winner = self._winner(results)
+            plans = self._survivors(results, rung.keep) if rung.keep else [winner.plan]
+            # A later rung has had more training, so here the earlier winner is the challenger.
+            if rung.final and not (best and self.reward.beats(best, winner)):
+                best = winner
+        assert best, "a schedule has a final rung"
+        return best
+
+    def estimate(self, winner: Result) -> Result:
+        """The winner, judged on enough images to give each class's recall."""
+        classes = len(self._data.objective.classes)
+        held_C = np.bincount(self._data.targets_N[self.full.rows :], minlength=classes)
+        if held_C.min() >= _ENOUGH_OF_A_CLASS:
+            return winner
+        self.listener(Progress("cross-validating"))
+        self._planned = 0.0
+        if not winner.plan.trains_layers:
+            return self._cross_validate(winner, _HEAD_FOLDS, 1.0)
+        done = (winner.outcome.rows_N < self.full.rows).any() or not self._affords(1)
+        return winner if done else self._cross_validate(winner, _FOLDS, 1.0)
+
+    def _skips(self, rung: Rung, plans: int, best: Result | None, sampler: Sampler | None) -> bool:
+        """A budget drops what does not fit, but never the first training that can be stored."""
+        if rung.final:
+            return best is not None and not self._affords(rung.share / 2)
+        has_rivals = plans > 1 or (sampler and rung.updates)
+        return not (has_rivals and self._affords(1, *[rung.share] * plans))
+
+    def _winner(self, results: Sequence[Result]) -> Result:
+        return reduce(
+            lambda best, other: other if self.reward.beats(other, best) else best, results
         )
-        for shape in shapes[locked:]
-    )
-    heads = frozenset(
-        source.name
-        for source in materials.sources
-        if source.head and set(source.head.classes) & set(materials.classes)
-    )
-    return Space(steps=steps, sources=sources, heads=heads, locked=locked)
 
+    def _survivors(self, results: Sequence[Result], keep: int) -> list[Plan]:
+        ranked = sorted(results, key=lambda result: -self.reward.compare(result, results[0]).gain)
+        best = list(dict.fromkeys(result.plan for result in ranked))[:keep]
+        return list(dict.fromkeys([results[0].plan, *best]))
 
-def search(space: Space, agent: Proposer, rounds: Rounds, effort: Effort) -> Result:
-    obvious = list(dict.fromkeys(rounds.mode.obvious_plans(space)))
-    if PRETRAINED in space.sources:
-        return improve_on_probe(obvious, space, agent, rounds, effort)
-    budget, finalists = rounds.budget, obvious[:1]
-    scouting, heat = effort.shortened(SCOUTING_SHARE), effort.shortened(_HEAT_SHARE)
-    to_follow = [effort, *[heat] * (1 + _CHALLENGERS_IN_HEAT)]
-    if space.sources and budget.covers(*to_follow, *[scouting] * len(obvious)):
-        scouted = _scout(obvious, space, agent, rounds, scouting, to_follow)
-        finalists = _heat(scouted, rounds, heat, both=lambda: budget.covers(effort, effort))
-    winner = rounds.best(*rounds.run("training", finalists, effort, until=0.85, final=True))
-    if _mirrors_are_no_harder(winner) and budget.covers(effort):
-        name = "training with flips"
-        (flipped,) = rounds.run(name, [winner.plan], effort.flipping(), until=1.0, final=True)
-        winner = rounds.best(flipped, winner)
-    return winner
+    def _may_gain(self, best: Result, rung: Rung) -> bool:
+        outcome, objective = best.outcome, self._data.objective
+        if rung.adds == "adapters":
+            wrong_N = outcome.logits_NC.argmax(1) != outcome.targets_N
+            return bool(objective.boosts_C[outcome.targets_N[wrong_N]].sum() >= _FEWEST_MISTAKES)
+        if not len(outcome.mirrored_NC):
+            return False
+        # If a network that never saw a mirror image answers them as well as the originals, left
+        # and right mean nothing in this task, and flips are free data.
+        temperature = objective.calibrate(outcome.logits_NC, outcome.targets_N)
+        plain_N = objective.costs(outcome.logits_NC, outcome.targets_N, temperature)
+        mirrored_N = objective.costs(outcome.mirrored_NC, outcome.targets_N, temperature)
+        harm = Comparison(mirrored_N - plain_N)
+        # The noise of a few images would excuse anything. A tenth of a mistake is no harm.
+        return bool(harm.gain <= min(2 * harm.error, plain_N.mean() / 2) + 0.1 / len(plain_N))
 
+    def _train(self, rung: Rung, plans: Sequence[Plan]) -> list[Result]:
+        full, rows = self.full, self.full.rows
+        recipe = full.recipe.with_flips() if rung.adds == "flips" else full.recipe
+        if not rung.final:  # Fewer epochs first, down to two, and then fewer images.
+            rows = min(
+                rows, _ROW_STEP * math.ceil(rung.share * recipe.epochs * rows / 2 / _ROW_STEP)
+            )
+        recipe = recipe.with_epochs(rung.share * recipe.epochs * full.rows / rows)
+        # A finalist also answers the mirror images.
+        seconds = self.budget.spare(trials=2 * len(plans)) / max(1, len(plans))
+        trials = [
+            replace(
+                full,
+                plan=plan,
+                recipe=replace(recipe, rate=recipe.rate * self._backbone.rate_factor(plan)),
+                rows=rows,
+                # One seed for a rung's plans, so that luck in the batches is no difference.
+                seed=derive_seed(full.seed, rung.name),
+                seconds=max(0.0, seconds) if rung.final and seconds < math.inf else None,
+                final=rung.final,
+            )
+            for plan in plans
+        ]
+        results = []
+        for trial, outcome in zip(trials, self._run(rung.name, trials, rung.share), strict=True):
+            result = Result(trial.plan, trial.recipe, outcome, self.reward(outcome))
+            self._record(rung, trial, result)
+            few = len(self._data.held_out) < _ENOUGH_TO_CHOOSE
+            if rung.folds and few and self._affords(rung.folds):
+                result = self._cross_validate(result, _FOLDS, rung.folds / rung.share)
+            results.append(result)
+        return results
 
-def _scout(
-    obvious: Sequence[Plan],
-    space: Space,
-    agent: Proposer,
-    rounds: Rounds,
-    effort: Effort,
-    to_follow: Sequence[Effort],
-) -> list[Result]:
-    """The obvious plans, then the agent's. The plan to beat stays first."""
-    tried: dict[Plan, Result] = {}
+    def _cross_validate(self, result: Result, folds: int, share: float) -> Result:
+        recipe = result.recipe.with_epochs(share * result.recipe.epochs)
+        trial = replace(self.full, plan=result.plan, recipe=recipe, old_tasks=())
+        trials = [
+            replace(trial, fold=(fold, folds))
+            for fold in range(folds)
+            if len(self._data.rows(result.plan, (fold, folds))[1])
+        ]
+        cost = share / folds * result.plan.trains_layers
+        outcomes = self._run("cross-validating", trials, cost)
+        return replace(result, outcome=result.outcome.with_folds(outcomes, self.full.rows))
 
-    def attempt(plans: Sequence[Plan], number: int) -> list[float]:
-        untried = [plan for plan in dict.fromkeys(plans) if plan not in tried]
-        until = 0.3 * (number + 1) / (effort.rounds + 1)
-        tried.update((r.plan, r) for r in rounds.run("trying plans", untried, effort, until=until))
-        return [tried[plan].reward for plan in plans]
+    def _affords(self, *shares: float) -> bool:
+        """Whether trainings of these shares of a full one fit the budget."""
+        images = sum(shares) * self.full.recipe.epochs * self.full.rows
+        return self.budget.spare(trials=len(shares), trained=images) >= 0
 
-    attempt(obvious, 0)
-    for number in range(1, effort.rounds + 1):
-        if rounds.budget.covers(*to_follow, *[effort] * effort.episodes):
-            episodes = agent.propose(space, effort.episodes)
-            agent.reinforce(episodes, attempt([episode.plan for episode in episodes], number))
-    return list(tried.values())
+    def _plan_progress(self, rungs: Schedule, plans: int) -> None:
+        entrants = [plans, *(1 + (before.keep or 0) for before, _ in pairwise(rungs))]
+        self._planned = sum(
+            (count + rung.updates * rung.episodes) * (rung.share + rung.folds)
+            for count, rung in zip(entrants, rungs, strict=True)
+        )
 
+    def _run(self, name: str, trials: Sequence[Trial], share: float) -> list[Outcome]:
+        """Progress is the cost that is done over the cost that is planned, or the time spent."""
+        cost, start, planned = share * len(trials), self._done, self._planned
+        self._done += (1 - start) * cost / max(planned, cost, 1e-9)
+        self._planned -= cost
 
-def _heat(
-    scouted: Sequence[Result], rounds: Rounds, effort: Effort, both: Callable[[], bool]
-) -> list[Plan]:
-    """The plan to beat, and the best other plan if a longer training puts that one ahead."""
+        def report(done: float) -> None:
+            done = max(start + done * (self._done - start), self.budget.spent_since(self._began))
+            self.listener(Progress(name, done if planned else None))
 
-    def merit(result: Result) -> float:
-        return rounds.mode.merit(result.outcome)
+        return self.executor.run(trials, report)
 
-    others = sorted(scouted[1:], key=merit, reverse=True)[:_CHALLENGERS_IN_HEAT]
-    plans = [result.plan for result in (scouted[0], *others)]
-    results = rounds.run("comparing the best", plans, effort, until=0.5)
-    leader = max(results, key=merit)
-    if not both():
-        return [rounds.best(results[0], leader).plan]
-    return list(dict.fromkeys([plans[0], leader.plan]))
-
-
-def _mirrors_are_no_harder(result: Result) -> bool:
-    """Whether a network that never saw a mirror image answers them as well as the originals.
-
-    If it does, left and right mean nothing in this task, and flips are free data.
-    """
-    outcome, targets_N = result.outcome, result.outcome.targets_N
-    if not len(outcome.mirrored_NC):
-        return False
-    temperature = best_temperature(outcome.logits_NC, targets_N)
-    plain_N = costs(outcome.logits_NC, targets_N, temperature)
-    extra_N = costs(outcome.mirrored_NC, targets_N, temperature) - plain_N
-    # The second bound keeps a handful of images, whose noise excuses anything, from deciding.
-    noise = min(2 * standard_error(extra_N), plain_N.mean() / 2)
-    return bool(extra_N.mean() <= noise + _NEGLIGIBLE_MISTAKES / len(extra_N))
+    def _record(self, rung: Rung, trial: Trial, result: Result) -> None:
+        outcome, state = result.outcome, {name: asdict(one) for name, one in self.state.items()}
+        self.attempts.append(Attempt(rung.name, result.reward, outcome.accuracy))
+        facts = result.reward, outcome.accuracy, outcome.seconds, self.task, state
+        sizes = trial.rows, trial.recipe.epochs, outcome.added
+        self.listener(Candidate(rung.name, result.plan, *facts, *sizes))

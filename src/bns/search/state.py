@@ -1,19 +1,33 @@
-"""What the agent knows about each source."""
+"""The state: what the agent knows about each source that the new task could take layers from."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 from scipy.special import rel_entr, softmax
 
-Similarity = Literal["all", "cosine", "none"]
+from bns.core.images import Images
+from bns.core.plan import Source
+from bns.networks.heads import LinearHead, leave_one_out_accuracy
+from bns.search.trial import Trainer
+from bns.training.hardware import place
+from bns.training.inference import infer
+from bns.training.objective import Floats
+
+Measures = Literal["all", "cosine", "none"]
 """Which of Eq. 1's measures the agent sees, for the paper's ablation."""
+
+_SHORTLIST = 4
+"""Each source costs a pass over the images, so a model of many tasks offers only this many."""
+_EMBEDDED_IMAGES, _PROBED_IMAGES = 64, 512
+"""Enough to rank the sources, whatever the task's size."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kinship:
-    """How one source relates to the new task."""
+class Similarity:
+    """How one source relates to the new task. The first three are the paper's."""
 
     cosine: float = 0.0
     divergence: float = 0.0
@@ -25,24 +39,64 @@ class Kinship:
     latest: float = 0.0
 
     @property
-    def head_fits(self) -> bool:
-        """Equal class names can mean different things; here they seem to mean the same."""
+    def same_classes(self) -> bool:
+        """Equal class names can mean different things. Well above chance, they mean the same."""
         return self.head > 0.25
 
     def features(self) -> tuple[float, ...]:
         return astuple(self)
 
 
-def similarity(
-    new_F: NDArray[np.floating], old_F: NDArray[np.floating], measures: Similarity = "all"
-) -> Kinship:
-    """Eq. 1, between two tasks' mean encoder features, with p = 2."""
-    lengths = np.linalg.norm(new_F) * np.linalg.norm(old_F)
-    cosine = float(new_F @ old_F / max(lengths, 1e-12))
+State = Mapping[str, Similarity]
+
+
+def task_embedding(encoder: torch.nn.Module, held_out: Images, device: torch.device) -> Floats:
+    """X in Eq. 1: the mean of the encoder's features."""
+    return infer(place(encoder, device), held_out.pixels[:_EMBEDDED_IMAGES], device).mean(0)
+
+
+def similarity(new_F: Floats, old_F: Floats, measures: Measures = "all") -> Similarity:
+    """Eq. 1, between two tasks' embeddings, with p = 2."""
+    cosine = float(new_F @ old_F / (np.linalg.norm(new_F) * np.linalg.norm(old_F) or 1))
     if measures != "all":
-        return Kinship(cosine=cosine if measures == "cosine" else 0.0)
-    return Kinship(
-        cosine=cosine,
-        divergence=float(rel_entr(softmax(new_F), softmax(old_F)).sum()),
-        distance=float(np.linalg.norm(new_F - old_F)),
-    )
+        return Similarity(cosine=cosine if measures == "cosine" else 0.0)
+    divergence = float(rel_entr(softmax(new_F), softmax(old_F)).sum())
+    distance = float(np.linalg.norm(new_F - old_F))
+    return Similarity(cosine=cosine, divergence=divergence, distance=distance)
+
+
+def shortlist(new_F: Floats, embeddings: Mapping[str, Floats], measures: Measures = "all") -> State:
+    """The latest task and the most similar others. `embeddings` is in the order learned."""
+    if not embeddings:
+        return {}
+    state = {name: similarity(new_F, old_F, measures) for name, old_F in embeddings.items()}
+    latest, its = state.popitem()
+    nearest = sorted(state, key=lambda name: state[name].cosine)[::-1][: _SHORTLIST - 1]
+    return {latest: replace(its, latest=1.0)} | {name: state[name] for name in nearest}
+
+
+def probe_accuracy(trainer: Trainer, source: Source) -> float:
+    """On the training images, which outnumber the held-out ones."""
+    targets_N = trainer.targets_N[:_PROBED_IMAGES]
+    weights_N = trainer.data.objective.image_weights(targets_N.cpu().numpy())
+    features_NF = trainer.features(source.layers, _PROBED_IMAGES)
+    return leave_one_out_accuracy(features_NF, targets_N, torch.from_numpy(weights_N))
+
+
+def head_skill(trainer: Trainer, source: Source) -> float:
+    """Youden's J of the source's head, averaged over the classes that both tasks have.
+
+    A head that always gives one answer scores 0, however common that class is.
+    """
+    labels_N = trainer.data.train.labels[:_PROBED_IMAGES]
+    if source.head is None or not (shared := sorted({*labels_N} & {*source.head.classes})):
+        return 0.0
+    head = LinearHead.load(source.head, trainer.lookup).requires_grad_(False)
+    logits_NC = head(trainer.features(source.layers, _PROBED_IMAGES).cpu()).numpy()
+    answers_N = np.array(source.head.classes, object)[logits_NC.argmax(1)]
+
+    def youden(name: str) -> float:
+        said_N, is_N = answers_N == name, labels_N == name
+        return said_N[is_N].mean() - said_N[~is_N].sum() / max(1, (~is_N).sum())
+
+    return float(np.mean([youden(name) for name in shared]))

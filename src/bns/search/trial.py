@@ -1,95 +1,327 @@
-"""One candidate's training, and what came of it, both as plain data."""
+"""One candidate's training: a `Trial` goes in and an `Outcome` comes out, both as plain data.
 
+An outcome depends on the trial and the images alone, never on earlier trials.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor, nn
 
-from bns.core.plan import Materials, Plan
-from bns.core.route import Arrays, Digest, Route
+from bns.core.images import Images, Rows
+from bns.core.plan import Action, Materials, Plan, Source
+from bns.core.route import Architecture, Arrays, Digest, Layer, Lookup, Route
+from bns.core.spill import release
+from bns.networks.backbone import backbone_of
+from bns.networks.build import build_network, capture_route, load_network, load_trunk
+from bns.networks.gate import Gate, Protection, anneal_after
+from bns.networks.network import Network, is_trained
+from bns.training.anchor import Anchor
+from bns.training.batches import as_input, batches, chunk_rows
+from bns.training.budget import TimeLimited
+from bns.training.features import CACHE_BYTES, Features, View, fits
+from bns.training.fit import fit
+from bns.training.hardware import mixed_precision, place, seeded
+from bns.training.inference import infer
+from bns.training.objective import (
+    Flags,
+    Floats,
+    Objective,
+    Targets,
+    logit_scale,
+    weighted_cross_entropy,
+)
 from bns.training.recipe import Recipe
+
+_VIEWS = 8
+"""How many augmented renderings of the training images a frozen prefix is run on and cached for."""
+_REPLAYED_PER_OWN = 3
+"""So that the task's own images are never swamped."""
+_SAMPLE = 512
+"""Images enough to measure a mean or a spread."""
+
+Fold = tuple[int, int]
+"""Which one, of how many."""
+Inputs = Callable[[View], Tensor]
+Report = Callable[[float], None]
+
+
+@dataclass(frozen=True, eq=False)
+class TaskData:
+    """The images of one search. Rows count through `train`, and on through `held_out`."""
+
+    train: Images
+    """Any leading part is a fair sample."""
+    held_out: Images
+    objective: Objective
+    seen: Mapping[str, Flags] = field(default_factory=dict)
+    """For each source, the rows that have shaped its weights, and so cannot judge them."""
+    old_tasks: Mapping[str, Images] = field(default_factory=dict)
+    """In paper mode, their held-out images."""
+    replayed: Images | None = None
+    """Exemplars of tasks whose classes mean the same, for the plans that name lenders."""
+
+    @cached_property
+    def targets_N(self) -> Targets:
+        parts = self.train, self.held_out
+        return np.concatenate([part.targets(self.objective.classes) for part in parts])
+
+    def folds(self, count: int) -> Targets:
+        """Each training image's fold. Every class is dealt out evenly, a group at a time."""
+        groups = range(len(self.train)) if self.train.groups is None else self.train.groups.tolist()
+        dealt: Counter[tuple[str, int]] = Counter()
+        fold_of: dict[int, int] = {}
+        for label, group in zip(self.train.labels, groups, strict=True):
+            emptiest = min(range(count), key=lambda fold: dealt[label, fold])
+            dealt[label, fold_of.setdefault(group, emptiest)] += 1
+        return np.array([fold_of[group] for group in groups])
+
+    def rows(self, plan: Plan, fold: Fold | None = None) -> tuple[Rows, Rows]:
+        """Those that a plan is trained on, and those that judge it."""
+        taught_N = np.arange(len(self.targets_N)) < len(self.train)
+        judges_N = ~taught_N
+        if fold:
+            judges_N = np.pad(self.folds(fold[1]) == fold[0], (0, len(self.held_out)))
+            taught_N &= ~judges_N
+            judges_N &= np.isin(self.targets_N, self.targets_N[taught_N])
+        for name in self.seen.keys() & plan.sources:
+            judges_N &= ~self.seen[name]
+        return np.flatnonzero(taught_N), np.flatnonzero(judges_N)
+
+    def materials(self, architecture: Architecture, sources: Sequence[Source] = ()) -> Materials:
+        counts = np.bincount(self.train.pixels[:_SAMPLE, :, ::2, ::2].ravel(), minlength=256)
+        levels = np.arange(256) / 255
+        mean = float(np.average(levels, weights=counts))
+        deviation = max(float(np.sqrt(np.average((levels - mean) ** 2, weights=counts))), 0.01)
+        return Materials(architecture, self.objective.classes, tuple(sources), mean, deviation)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     materials: Materials
-    plan: Plan
+    plan: Plan = field(default_factory=lambda: Plan(()))
     recipe: Recipe
     rows: int
     """It trains on this many of the training images, from the first."""
     seed: int
-    fold: int | None = None
-    """If given, this fold of those images judges it, and it trains on the others."""
+    fold: Fold | None = None
+    """If given, this fold of the training images judges it, and it trains on the others."""
     seconds: float | None = None
     """If its training would take longer, it hurries through the schedule."""
     final: bool = False
     """Only a finalist returns its weights."""
     protects: bool = False
     """Whether gates claim weights, and masks protect the claimed ones."""
-    witnesses: tuple[tuple[str, Route], ...] = ()
-    """Old tasks, by name, to be scored on this candidate's trunk."""
+    old_tasks: tuple[tuple[str, Route], ...] = ()
+    """To be scored on this candidate's trunk."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Outcome:
-    logits_NC: NDArray[np.float32]
-    """On the held-out images, or on the trial's fold."""
-    targets_N: NDArray[np.int64]
-    mirrored_NC: NDArray[np.float32]
-    """On their mirror images; empty unless the trial was final and could be repeated with flips."""
-    growth: int
+    rows_N: Rows
+    """The images that judge it, of which it was trained on none."""
+    targets_N: Targets
+    logits_NC: Floats
+    mirrored_NC: Floats = field(default_factory=lambda: np.empty(0))
+    """For their mirror images; empty unless the trial could be repeated with flips."""
+    scale: float = 1.0
+    """The spread of its logits on images that it was trained on."""
+    added: int = 0
     """The parameters that the model would gain."""
-    retained: tuple[float, ...]
-    """Each witness's held-out accuracy."""
-    seconds: float
+    retained: tuple[float, ...] = ()
+    """Each old task's held-out accuracy."""
+    seconds: float = 0.0
     route: Route | None = None
     fresh: dict[Digest, Arrays] = field(default_factory=dict)
     """The weights of the route that no source holds."""
 
     @property
-    def accuracy(self) -> float:
-        return float(np.mean(self.logits_NC.argmax(1) == self.targets_N))
-
-    def joined(self, other: "Outcome") -> "Outcome":
-        """This one, with the other's images as further evidence."""
-        return replace(
-            self,
-            logits_NC=np.concatenate([self.logits_NC, other.logits_NC]),
-            targets_N=np.concatenate([self.targets_N, other.targets_N]),
-        )
+    def correct(self) -> int:
+        return int((self.logits_NC.argmax(1) == self.targets_N).sum())
 
     @property
-    def fresh_parameters(self) -> int:
-        return sum(array.size for arrays in self.fresh.values() for array in arrays.values())
+    def accuracy(self) -> float:
+        return self.correct / max(1, len(self.targets_N))
 
-    def to_arrays(self) -> Arrays:
-        facts = msgspec.json.encode([self.growth, self.retained, self.seconds, self.route])
-        arrays: Arrays = {
-            f"{digest}/{name}": array
-            for digest, weights in self.fresh.items()
-            for name, array in weights.items()
-        }
-        arrays.update(logits=self.logits_NC, targets=self.targets_N, mirrored=self.mirrored_NC)
-        return arrays | {"facts": np.frombuffer(facts, np.uint8)}
+    def with_folds(self, folds: Sequence["Outcome"], training_rows: int) -> "Outcome":
+        """With the folds' answers in place of any earlier ones, made as sure as its own."""
+        own_N = self.rows_N >= training_rows
+        scaled = (fold.logits_NC * (self.scale / fold.scale) for fold in folds)
+        return replace(
+            self,
+            rows_N=np.concatenate([self.rows_N[own_N], *(fold.rows_N for fold in folds)]),
+            targets_N=np.concatenate([self.targets_N[own_N], *(fold.targets_N for fold in folds)]),
+            logits_NC=np.concatenate([self.logits_NC[own_N], *scaled]),
+        )
 
-    @staticmethod
-    def from_arrays(arrays: Arrays) -> "Outcome":
-        growth, retained, seconds, route = msgspec.json.decode(
-            arrays["facts"].tobytes(), type=tuple[int, tuple[float, ...], float, Route | None]
+
+class Trainer:
+    def __init__(
+        self, data: TaskData, architecture: Architecture, lookup: Lookup, device: torch.device
+    ) -> None:
+        self.data, self.lookup, self.device = data, lookup, device
+        self.backbone = backbone_of(architecture)
+        self._pixels = {"train": self._put(data.train.pixels)}
+        self._pixels["held out"] = self._put(data.held_out.pixels)
+        self.targets_N = self._put(data.targets_N[: len(data.train)])
+        self._weights_C = self._put(data.objective.weights_C.astype(np.float32))
+        self._features = Features(self.backbone.locked_depth)
+
+    def features(self, layers: Sequence[Layer], rows: int | None, side: str = "train") -> Tensor:
+        """A stored trunk's outputs on the first images of one side: "train" or "held out"."""
+        trunk = load_trunk(self.backbone.architecture, layers, self.lookup)
+        placed = [place(position, self.device) for position in trunk]
+        pixels = self._pixels[side][:rows]
+        return self._features.outputs(placed, layers, pixels, View(side)).flatten(1).float()
+
+    def run(self, trial: Trial, report: Report = lambda done: None) -> Outcome:
+        start, plan, materials = time.monotonic(), trial.plan, trial.materials
+        taught, judges = self.data.rows(plan, trial.fold)
+        taught_R = self._put(taught[: trial.rows])
+        if trial.seconds is not None:
+            limited = TimeLimited(**vars(trial.recipe), start=start, seconds=trial.seconds)
+            trial = replace(trial, recipe=limited)
+        with seeded(trial.seed):
+            for_sgd = trial.recipe.optimiser == "sgd"
+            network = place(
+                build_network(plan, materials, self.lookup, for_sgd=for_sgd), self.device
+            )
+            protection = Protection(network.positions, plan, materials, self.lookup)
+            depth = self._cached_depth(trial)
+            top, inputs = network.after(depth), partial(self._inputs, network, trial, depth, report)
+            if head_fit := self.backbone.head_fit(plan):
+                features_RF = self._forward(top.trunk, inputs(View("train")), taught_R).flatten(1)
+                margins_C = self._put((self.data.objective.boosts_C ** head_fit[1]).astype("f"))
+                targets_R = self.targets_N[taught_R]
+                top.head.fit(features_RF, targets_R, self._weights_C, head_fit[0], margins_C)
+            if plan.trains_layers:
+                self._train(network, top, inputs, taught_R, protection, trial, report)
+
+            side, first = ("train", 0) if trial.fold else ("held out", len(self.data.train))
+            outcome = Outcome(
+                rows_N=judges,
+                targets_N=self.data.targets_N[judges],
+                logits_NC=self._logits(top, inputs(View(side)), judges - first),
+                added=sum(p.numel() for p in network.parameters() if p.requires_grad),
+            )
+            if trial.final or trial.fold:
+                sample_NC = self._logits(top, inputs(View("train")), taught[: _SAMPLE // 8])
+                outcome = replace(outcome, scale=logit_scale(sample_NC))
+            if trial.final and plan.trains_layers and trial.recipe.augmentation:
+                mirrored = self._logits(network, self._pixels[side].flip(-1), judges - first)
+                outcome = replace(outcome, mirrored_NC=mirrored)
+            if trial.final or trial.old_tasks:
+                route, fresh = capture_route(network, plan, materials)
+                route = protection.add_claims(route, fresh) if trial.protects else route
+                retained = tuple(self._retained(*old, route, fresh) for old in trial.old_tasks)
+                outcome = replace(outcome, retained=retained)
+                outcome = replace(outcome, route=route, fresh=fresh) if trial.final else outcome
+        return replace(outcome, seconds=time.monotonic() - start)
+
+    def _train(
+        self,
+        network: Network,
+        top: Network,
+        inputs: Inputs,
+        rows_R: Tensor,
+        protection: Protection,
+        trial: Trial,
+        report: Report,
+    ) -> None:
+        """Eq. 7: the cross-entropy, and an anchor on the layers that were reused or fused."""
+        recipe, targets_N, own = trial.recipe, self.targets_N, len(rows_R)
+        if trial.plan.lenders and self.data.replayed:
+            # More images for fewer epochs, so that replay costs no time.
+            more = self.data.replayed.take(slice(own * min(_REPLAYED_PER_OWN, recipe.epochs - 1)))
+            pixels = torch.cat([self._pixels["train"][rows_R], self._put(more.pixels)])
+            more_targets = self._put(more.targets(trial.materials.classes))
+            targets_N = torch.cat([targets_N[rows_R], more_targets])
+            inputs, rows_R = lambda view: pixels, self._put(np.arange(len(pixels)))
+            recipe = recipe.with_epochs(recipe.epochs * own / len(pixels))
+        steps, epoch_steps = recipe.steps(len(rows_R)), recipe.steps_per_epoch(len(rows_R))
+        anchored = [
+            parameter
+            for choice, position in zip(trial.plan.choices, network.positions, strict=True)
+            if choice.action.trains_body and choice.action is not Action.NEW
+            for parameter in position.body.parameters()
+        ]
+        anchor = Anchor(anchored, recipe.anchor)
+        gates = [part for part in top.modules() if isinstance(part, Gate) and is_trained(part)]
+
+        def inputs_of_epoch(epoch: int) -> Tensor:
+            number = epoch % _VIEWS if recipe.augmentation else 0
+            return inputs(View("train", recipe.augmentation, number))
+
+        def loss(x: Tensor, targets: Tensor) -> Tensor:
+            return weighted_cross_entropy(top(x), targets, self._weights_C, recipe.label_smoothing)
+
+        def adjust_gradients(step: int) -> None:
+            anchor.pull(step)
+            protection.block_gradients()
+
+        def after_step(step: int) -> None:
+            anneal_after(step, gates, epoch_steps)
+            report((step + 1) / steps)
+
+        stream = batches(inputs_of_epoch, targets_N, recipe, rows_R)
+        fit(
+            top,
+            recipe.in_time(stream) if isinstance(recipe, TimeLimited) else stream,
+            recipe,
+            steps,
+            loss=loss,
+            adjust_gradients=adjust_gradients,
+            after_step=after_step,
+            replayable=not gates,
         )
-        fresh: dict[Digest, Arrays] = {}
-        for key, array in arrays.items():
-            digest, slash, name = key.partition("/")
-            if slash:
-                fresh.setdefault(digest, {})[name] = array
-        return Outcome(
-            logits_NC=arrays["logits"],
-            targets_N=arrays["targets"],
-            mirrored_NC=arrays["mirrored"],
-            growth=growth,
-            retained=retained,
-            seconds=seconds,
-            route=route,
-            fresh=fresh,
-        )
+
+    def _cached_depth(self, trial: Trial) -> int:
+        """The frozen prefix, if its outputs fit the cache; otherwise it runs in every step."""
+        depth = 0 if trial.plan.lenders else trial.plan.frozen_prefix
+        if depth in (0, len(trial.plan.choices)):
+            return depth
+        size = 4 * self.backbone.shapes[depth - 1].outputs * trial.rows
+        if trial.recipe.augmentation:  # Small networks run faster than a disk is read.
+            return depth if size * min(_VIEWS, trial.recipe.epochs) <= CACHE_BYTES else 0
+        return depth if fits(size, self.device) else 0
+
+    def _inputs(
+        self, network: Network, trial: Trial, depth: int, report: Report, view: View
+    ) -> Tensor:
+        """What the layer at `depth` receives. Bare pixels are augmented later, afresh."""
+        pixels = self._pixels[view.images][: trial.rows if view.images == "train" else None]
+        if depth == 0:
+            return pixels
+        layers = [trial.materials.layers(trial.plan.choices[d], d)[0] for d in range(depth)]
+        # Where only a head is fitted, this pass is nearly all of the work.
+        heard = report if view.images == "train" and not trial.plan.trains_layers else None
+        return self._features.outputs(network.positions[:depth], layers, pixels, view, heard)
+
+    @torch.no_grad()
+    def _forward(self, module: nn.Module, x: Tensor, rows_R: Tensor) -> Tensor:
+        """A few rows at a time, since `x` may lie on disk."""
+        pieces = []
+        with mixed_precision(self.device):
+            for rows in rows_R.split(chunk_rows(self.backbone.architecture.size)):
+                pieces.append(module.eval()(as_input(x[rows])))
+                release()
+        return torch.cat(pieces)
+
+    def _logits(self, module: nn.Module, x: Tensor, rows: Rows) -> Floats:
+        if not len(rows):
+            return np.empty((0, len(self.data.objective.classes)), np.float32)
+        return self._forward(module, x, self._put(rows)).float().cpu().numpy()
+
+    def _retained(self, name: str, old: Route, trunk: Route, fresh: dict[Digest, Arrays]) -> float:
+        network = load_network(old.on_trunk_of(trunk), lambda d: fresh.get(d) or self.lookup(d))
+        images = self.data.old_tasks[name]
+        logits = infer(place(network, self.device), images.pixels, self.device)
+        return float(np.mean(logits.argmax(1) == images.targets(old.head.classes)))
+
+    def _put(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)

@@ -49,13 +49,18 @@ def augment(
 
 
 def batches(
-    inputs_of_epoch: Callable[[int], Tensor], targets_N: Tensor, recipe: Recipe
+    inputs_of_epoch: Callable[[int], Tensor],
+    targets_N: Tensor,
+    recipe: Recipe,
+    rows_R: Tensor | None = None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Batches differ in size by one at most, so that none is too small to normalise."""
+    """Of the given rows, or of all. They differ in size by one at most, so that none is too small
+    to normalise."""
+    rows_R = torch.arange(len(targets_N), device=targets_N.device) if rows_R is None else rows_R
     for epoch in range(recipe.epochs):
         inputs = inputs_of_epoch(epoch)
-        order_N = torch.randperm(len(targets_N)).to(targets_N.device)
-        rows = order_N.tensor_split(recipe.steps_per_epoch(len(targets_N)))
+        order_R = rows_R[torch.randperm(len(rows_R)).to(rows_R.device)]
+        rows = order_R.tensor_split(recipe.steps_per_epoch(len(rows_R)))
         group = max(1, _AUGMENT_VALUES // (recipe.batch * inputs[0].numel()))
         for start in range(0, len(rows), group):
             grouped = rows[start : start + group]

@@ -1,8 +1,8 @@
 """How to train, as plain data."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 _WARM_UP = 0.2
 
@@ -30,6 +30,12 @@ class Recipe:
     anchor: float = 0.001
     """eta in Eq. 7."""
     augmentation: Augmentation = Augmentation()
+
+    def with_epochs(self, epochs: float) -> Self:
+        return replace(self, epochs=max(1, round(epochs)))
+
+    def with_flips(self) -> Self:
+        return replace(self, augmentation=replace(self.augmentation, flip=True))
 
     def steps_per_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch)

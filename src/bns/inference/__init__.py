@@ -1,0 +1,1 @@
+"""A stored model at work: predicting, picking the task, and evaluating."""

@@ -1,0 +1,90 @@
+"""`evaluate`: a task's answers beside the truth."""
+
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+
+from bns.core.errors import DataError, ModelError
+from bns.core.events import Context
+from bns.core.images import Images
+from bns.core.records import Task
+from bns.core.score import ClassScore, Score
+from bns.data import Dataset, Part, class_order, skipped_notes
+from bns.data.duplicates import find_copies
+from bns.data.wording import some
+from bns.inference.predictor import Predictor
+from bns.results import ClassFigures, Confusion, Evaluation
+from bns.store import Snapshot
+from bns.store.replay import ReplayBuffer, on_side
+
+_PREFERENCE: tuple[Part, ...] = ("test", "val", "all", "train")
+
+
+def evaluate(
+    snapshot: Snapshot, task: Task, dataset: Dataset, predictor: Predictor, context: Context
+) -> Evaluation:
+    route = task.version.route
+    head = predictor.load(route, snapshot.arrays)
+    part = next(part for part in _PREFERENCE if part in dataset.parts)
+    listed = dataset.parts[part].counts()
+    unknown = [name for name in listed if name not in route.head.classes]
+    if len(unknown) == len(listed):
+        raise DataError(
+            f"The classes of {dataset.name or 'the data'} ({some(unknown)}) are not those of "
+            f"{task.name!r} ({some(route.head.classes)}). Check the task and the data."
+        )
+    context.begin("evaluating")
+    loaded = dataset.parts[part].load(route.image_format)
+    for note in (*dataset.notes, *skipped_notes(loaded.skipped)):
+        context.say(note)
+    if unknown:
+        context.say(f"The task has no class {some(unknown)}, so those images count as mistakes.")
+
+    images = loaded.images
+    answers = [
+        route.head.classes[best] for best in predictor.outputs(head, images.pixels).argmax(1)
+    ]
+    pairs = Counter(zip(images.labels, answers, strict=True))
+    labelled, answered = Counter(images.labels), Counter(answers)
+    scores = {c: ClassScore(pairs[c, c], labelled[c], answered[c]) for c in class_order(labelled)}
+    score = Score(sum(one.correct for one in scores.values()), len(images))
+    trained_on, held_out, fully_checked = _overlap(snapshot, task, images)
+    return Evaluation(
+        task=task.name,
+        version=task.current,
+        part=part,
+        images=score.images,
+        accuracy=score.accuracy,
+        interval=score.interval,
+        balanced_accuracy=float(np.mean([one.correct / one.images for one in scores.values()])),
+        trained_on=trained_on,
+        held_out=held_out,
+        fully_checked=fully_checked,
+        per_class=tuple(ClassFigures.of(*one) for one in scores.items()),
+        confusions=tuple(
+            Confusion(label=label, predicted=answer, images=count)
+            for (label, answer), count in sorted(pairs.items(), key=lambda p: (-p[1], p[0]))
+            if label != answer
+        ),
+        notes=tuple(context.notes),
+    )
+
+
+def _overlap(snapshot: Snapshot, task: Task, images: Images) -> tuple[int | None, int | None, bool]:
+    """`Evaluation.trained_on`, `held_out` and `fully_checked`.
+
+    A hash finds an identical image. Only the pixels that a task has kept can find a re-saved one.
+    """
+    if task.version.memory is None:
+        return None, None, False
+    replay, family, checked = ReplayBuffer(snapshot), (task.name, *task.version.ancestors), 0
+    trained_N, held_N = (on_side(replay.ancestry(task), images, held_out=s) for s in (False, True))
+    known_N = trained_N | held_N
+    for name in family:
+        with suppress(ModelError):  # An ancestor may have been removed.
+            train, held_out = replay.images(one := snapshot.task(name))
+            trained_N |= ~known_N & find_copies(images.pixels, train.pixels)
+            held_N |= ~known_N & find_copies(images.pixels, held_out.pixels)
+            checked += len(train) + len(held_out) == len(replay.index(one).hashes)
+    return int(trained_N.sum()), int((held_N & ~trained_N).sum()), checked == len(family)

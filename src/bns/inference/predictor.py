@@ -1,0 +1,183 @@
+"""Loaded networks that answer images. Layers that tasks share are held once, and computed once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from threading import RLock
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from bns.core.errors import DamagedFileError
+from bns.core.images import ImageFormat
+from bns.core.records import Task
+from bns.core.route import Architecture, Layer, Lookup, Route, Weights
+from bns.data import Batch
+from bns.networks.backbone import backbone_of
+from bns.networks.build import load_position
+from bns.networks.heads import LinearHead
+from bns.options import Selection
+from bns.results import Predictions
+from bns.training.hardware import place
+from bns.training.inference import infer, infer_several
+
+_KEPT_ROUTES = 16
+"""How many stay loaded between calls. Each may be a whole small network."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One layer or head in a tree of routes. It holds only its parent, so a dead route is freed."""
+
+    module: nn.Module
+    parent: "Node | None"
+    sample: Tensor
+    """Its output for a blank image, on which the layers after it are tried."""
+
+
+class Pass:
+    """One batch on its way through a tree. It computes only what is asked for, and that once."""
+
+    def __init__(self, forks: set[Node], images_NCHW: Tensor) -> None:
+        self._forks, self._images_NCHW = forks, images_NCHW
+        self._kept: dict[Node, Tensor] = {}
+
+    def output(self, node: Node | None) -> Tensor:
+        if node is None:
+            return self._images_NCHW
+        output = self._kept[node] if node in self._kept else node.module(self.output(node.parent))
+        if node in self._forks:
+            self._kept[node] = output
+        return output
+
+    def probabilities(self, head: Node) -> Tensor:
+        return self.output(head).softmax(1)
+
+
+def forks_before(ends: Iterable[Node]) -> set[Node]:
+    """The nodes whose outputs more than one of these need."""
+    users = Counter(ends)
+    for node in list(users):
+        while node.parent is not None:
+            node = node.parent
+            users[node] += 1
+            if users[node] > 1:
+                break
+    return {node for node, count in users.items() if count > 1}
+
+
+def equal_formats(batch: Batch, formats: Iterable[ImageFormat]) -> list[list[ImageFormat]]:
+    """In groups that gave the batch the same pixels, as most windows do with 8-bit images."""
+    groups = defaultdict(list)
+    for one in dict.fromkeys(formats):
+        groups[one.size, batch.resized[one].tobytes(), *batch.errors_by_format[one]].append(one)
+    return list(groups.values())
+
+
+class Predictor:
+    """A route names its weights by content, so what is loaded never goes out of date."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self._lock = device, RLock()
+        self._nodes: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+        self._bodies: WeakValueDictionary[Weights, nn.Module] = WeakValueDictionary()
+        self._heads: LRUCache[Route, Node] = LRUCache(_KEPT_ROUTES)
+
+    def load(self, route: Route, lookup: Lookup) -> Node:
+        """The node that gives the route's calibrated logits."""
+        with self._lock, _expecting_fit(route.architecture):
+            if route not in self._heads:
+                trunk = self.load_trunk(route.architecture, route.layers, lookup)
+                head = nn.Sequential(nn.Flatten(), LinearHead.load(route.head, lookup))
+                self._heads[route] = self._node(head, trunk, trunk.sample)
+            return self._heads[route]
+
+    def load_trunk(
+        self, architecture: Architecture, layers: Sequence[Layer], lookup: Lookup
+    ) -> Node:
+        backbone = backbone_of(architecture)
+        with self._lock, _expecting_fit(architecture):
+            stages, node, sample = cache(backbone.empty_stages), None, backbone.blank_image()
+            for depth, layer in enumerate(layers):
+                key = architecture, tuple(layers[: depth + 1])
+                if not (child := self._nodes.get(key)):
+                    position = load_position(stages()[depth], layer, lookup)
+                    child = self._nodes[key] = self._node(position, node, sample)
+                    # Under another adapter, or after other layers, a body is still held only once.
+                    first = self._bodies.setdefault(layer.body, position.body)
+                    position.body.load_state_dict(first.state_dict(), assign=True)
+                node, sample = child, child.sample
+            if node is None or len(layers) != backbone.depth:
+                raise ValueError("the route and the network differ in depth")
+            return node
+
+    def logits(
+        self, route: Route, lookup: Lookup, pixels: NDArray[np.uint8]
+    ) -> NDArray[np.float32]:
+        return self.outputs(self.load(route, lookup), pixels)
+
+    def outputs(self, node: Node, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return infer(lambda x: Pass(set(), x).output(node).flatten(1), pixels, self.device)
+
+    def probabilities(self, heads: Sequence[Node], pixels: NDArray[np.uint8]) -> list[np.ndarray]:
+        start = partial(Pass, forks_before(heads))
+        return infer_several(
+            lambda x: list(map(start(x).probabilities, heads)), pixels, self.device
+        )
+
+    def answer(
+        self, heads: Sequence[tuple[Task, Node]], batches: Iterable[Batch], selection: Selection
+    ) -> dict[str, Predictions]:
+        """Every task's answers."""
+        formats = {task.name: task.version.route.image_format for task, _ in heads}
+        paths: list[str] = []
+        errors: dict[str, list[str | None]] = {name: [] for name in formats}
+        pieces: dict[str, list[np.ndarray]] = {name: [] for name in formats}
+        for batch in batches:
+            paths += batch.names
+            for alike in equal_formats(batch, formats.values()):
+                nodes = {task.name: head for task, head in heads if formats[task.name] in alike}
+                its_errors = batch.errors_by_format[alike[0]]
+                unreadable_N1 = np.array([[bool(error)] for error in its_errors])
+                answers = self.probabilities(list(nodes.values()), batch.resized[alike[0]])
+                for name, answers_NC in zip(nodes, answers, strict=True):
+                    pieces[name].append(np.where(unreadable_N1, np.nan, answers_NC))
+                    errors[name] += its_errors
+        return {
+            task.name: Predictions(
+                task=task.name,
+                version=task.current,
+                classes=task.version.route.head.classes,
+                probabilities=np.concatenate(pieces[task.name]),
+                paths=paths,
+                errors=errors[task.name],
+                selection=selection,
+            )
+            for task, _ in heads
+        }
+
+    def _node(self, module: nn.Module, parent: Node | None, x: Tensor) -> Node:
+        sample = module.requires_grad_(False).eval()(x)
+        if not sample.isfinite().all():
+            raise ValueError("the weights are not finite")
+        return Node(place(module, self.device), parent, sample)
+
+
+@contextmanager
+def _expecting_fit(architecture: Architecture) -> Iterator[None]:
+    """A checksum does not show that a record's files belong together; only trying them does."""
+    try:
+        yield
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
+    except (RuntimeError, ValueError, LookupError, AssertionError) as error:
+        raise DamagedFileError(
+            f"The task's weights do not fit its network, {architecture.network!r}. "
+            "Restore the model from a backup."
+        ) from error

@@ -1,0 +1,297 @@
+"""What the verbs return. With `--json`, the command line prints these same fields."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bns.core.plan import Plan
+from bns.core.score import ClassScore
+from bns.options import Selection
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    name: str
+    images: int
+    recall: float | None
+    precision: float | None
+    """None where too few images have the class, or were given it."""
+
+    @staticmethod
+    def of(name: str, score: ClassScore, fewest: int = 1) -> "ClassFigures":
+        totals = score.images, score.answered
+        return ClassFigures(
+            name, score.images, *(score.correct / n if n >= fewest else None for n in totals)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learned:
+    task: str
+    version: int
+    classes: tuple[str, ...]
+    images: int
+    """All that were read, held-out ones included."""
+    network: str
+    image_size: int
+    licence: str | None
+    """Of the pretrained weights, if the task has any."""
+    plan: Plan
+    held_out_images: int
+    """Those answered by a network that was not trained on them. All figures rest on these."""
+    held_out_accuracy: float
+    held_out_interval: tuple[float, float]
+    estimated_accuracy: float
+    balanced_accuracy: float | None
+    majority_accuracy: float | None
+    """What always naming the commonest class would score."""
+    per_class: tuple[ClassFigures, ...]
+    unlearned: tuple[str, ...]
+    """The classes of which half or more are missed."""
+    parameters: int
+    added_parameters: int
+    seconds: float
+    notes: tuple[str, ...]
+    would_gain: tuple[str, ...] = ()
+    """Earlier tasks that `refresh` would move onto this one's layers."""
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    name: str
+    held_out_images: int
+    correct_before: int
+    correct_after: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Updated(Learned):
+    """The fields of `Learned` describe the version that now serves the task."""
+
+    accepted: bool
+    refused: bool
+    """Whether the update was judged harmful. One that brings nothing new is neither."""
+    reason: str | None
+    """Why the old version was kept."""
+    new_images: int
+    corrected_labels: int
+    new_classes: tuple[str, ...]
+    comparison: tuple[ClassChange, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refreshed:
+    task: str
+    source: str | None
+    """The task whose layers suited it best, if any could be tried."""
+    accuracy_before: float
+    accuracy_after: float
+    """On that source's layers."""
+    gains: bool
+    """Whether the evidence was enough to move it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    task: str | None
+    network: str
+    image_size: int
+    images: int
+    classes: tuple[str, ...]
+    training: dict[str, int]
+    held_out: dict[str, int]
+    skipped: dict[str, str]
+    """Each unreadable image, and why."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confusion:
+    label: str
+    predicted: str
+    images: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    task: str
+    version: int
+    part: str
+    images: int
+    accuracy: float
+    interval: tuple[float, float]
+    balanced_accuracy: float
+    trained_on: int | None
+    """How many of the images, or copies of them, the task or an ancestor was trained on. None if
+    the model has no record."""
+    held_out: int | None
+    """How many were among their held-out images, which chose their plans."""
+    fully_checked: bool
+    """Whether the model still has all those images, so that every copy would be noticed."""
+    per_class: tuple[ClassFigures, ...]
+    confusions: tuple[Confusion, ...]
+    """The commonest first."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSummary:
+    name: str
+    classes: tuple[str, ...]
+    version: int
+    network: str
+    image_size: int
+    licence: str | None
+    private: bool
+    plan: Plan
+    """How its layers were made. A source may have been updated or removed since."""
+    ancestors: tuple[str, ...]
+    held_out_images: int
+    held_out_accuracy: float
+    parameters: int
+    shared_parameters: int
+    """Those that another task, or a pretrained source, holds too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    mode: str
+    tasks: tuple[TaskSummary, ...]
+    stored_parameters: int
+    """What all tasks need to predict or to serve as sources, each value counted once."""
+    live_bytes: int
+    """The size of those values."""
+    disk_bytes: int
+    """With earlier versions and remembered images."""
+    damage: dict[str, list[str]]
+    """For each task that needs a damaged file, what is wrong."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersionSummary:
+    task: str
+    version: int
+    current: bool
+    created: datetime
+    command: str
+    release: str
+    images: int
+    data_hash: str
+    seed: int
+    sources: tuple[str, ...]
+    held_out_images: int
+    held_out_accuracy: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Removed:
+    task: str
+    heirs: tuple[str, ...]
+    """The tasks whose weights still carry its learning."""
+    leftovers: str | None
+    """Why some files could not be deleted yet."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    task: str
+    version: int
+    path: str
+    ancestors: tuple[str, ...]
+    """The other tasks whose learning the export carries."""
+    licence: str | None
+
+
+class Prediction(NamedTuple):
+    path: str
+    label: str | None
+    """None if the likeliest class is under the least probability asked for."""
+    probability: float | None
+    error: str | None
+    """Why the image could not be read; it then has no label and no probability."""
+
+
+class Guess(NamedTuple):
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Rows(ABC):
+    """One row for each image, in the order given."""
+
+    paths: list[str]
+    errors: list[str | None]
+    selection: Selection
+
+    @abstractmethod
+    def _answer(self, row: int) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+        """A readable image's classes, and their probabilities."""
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, row: int) -> Prediction:
+        if self.errors[row]:
+            return Prediction(self.paths[row], None, None, self.errors[row])
+        classes, probabilities = self._answer(row)
+        best = probabilities.argmax()
+        probability = float(probabilities[best])
+        unsure = probability < self.selection.min_probability
+        return Prediction(self.paths[row], None if unsure else classes[best], probability, None)
+
+    def __iter__(self) -> Iterator[Prediction]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def labels(self) -> list[str | None]:
+        return [prediction.label for prediction in self]
+
+    @cached_property
+    def top(self) -> list[list[Guess]]:
+        """Each image's likeliest classes, the best first, however unsure."""
+        return [[] if error else self._ranked(row) for row, error in enumerate(self.errors)]
+
+    def _ranked(self, row: int) -> list[Guess]:
+        classes, probabilities = self._answer(row)
+        order = np.argsort(-probabilities, kind="stable")[: self.selection.top]
+        return [Guess(classes[index], float(probabilities[index])) for index in order]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Predictions(_Rows):
+    """One task's answers."""
+
+    task: str
+    version: int
+    classes: tuple[str, ...]
+    probabilities: NDArray[np.float32]
+    """(images, classes); NaN for an unreadable image."""
+
+    def _answer(self, row: int) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+        return self.classes, self.probabilities[row]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RoutedPredictions(_Rows):
+    """Each image's answer from the task that it most resembles."""
+
+    tasks: list[str | None]
+    """None for an unreadable image."""
+    alike: list[tuple[str, ...]]
+    """For each image, the tasks that cannot be told from the one picked."""
+    versions: dict[str, int]
+    classes: dict[str, tuple[str, ...]]
+    probabilities: list[NDArray[np.float32]]
+    """For each image, over the classes of its task; empty if it is unreadable."""
+
+    def _answer(self, row: int) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+        task = self.tasks[row]
+        assert task is not None
+        return self.classes[task], self.probabilities[row]

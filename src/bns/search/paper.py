@@ -1,0 +1,65 @@
+"""The paper's own form: five actions, and one trunk that serves every task and so can forget."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from bns.core.plan import Action, Choice, Plan, Source
+from bns.core.route import Route
+from bns.search.actions import Space
+from bns.search.reward import Comparison, Result, Reward
+from bns.search.trial import Outcome
+
+ACTIONS = (Action.NEW, Action.FUSE, Action.REUSE, Action.ADAPT)
+"""Each may be masked, which is the fifth."""
+BETA = 0.003
+"""The paper's."""
+
+
+def trunk_of(name: str, route: Route) -> Source:
+    """A task as a source. Its gates, adapters and head stay its own."""
+    return Source(name, tuple(replace(one, adapter=None, gate=None) for one in route.layers), None)
+
+
+def default_plans(space: Space) -> list[Plan]:
+    """The incumbent masks every layer, as HAT does. A first task is not searched."""
+    state = space.state
+    latest = [name for name in state if state[name].latest]
+    nearest = sorted(state, key=lambda name: -state[name].cosine)[:1]
+    choices = [*(Choice(Action.REUSE, (name,)) for name in latest + nearest), Choice(Action.NEW)]
+    return [space.uniform(c) for c in (replace(choices[0], masked=True), *choices * bool(state))]
+
+
+def reward(
+    retained: Iterable[float], learned: Iterable[float], now: float, previous: float, least: float
+) -> float:
+    """Eq. 3 to 5, from held-out accuracies. No ratio divides by less than `least`.
+
+    Old tasks' are `retained` on the candidate's trunk, and were `learned` at first. The new task's
+    is `now`, and was `previous` with the candidate before.
+    """
+    shares = [new / max(old, least) for new, old in zip(retained, learned, strict=True)]
+    return float(np.mean(shares or [1.0]) + BETA * now / max(previous, least))
+
+
+@dataclass
+class PaperReward(Reward):
+    learned: tuple[float, ...] = ()
+    literal: bool = False
+    """Ranks by the reward itself, and not by the mean accuracy over all tasks."""
+    z: ClassVar[float] = 0.0
+    _previous: float | None = None
+
+    def __call__(self, outcome: Outcome) -> float:
+        now = outcome.accuracy
+        previous, self._previous = now if self._previous is None else self._previous, now
+        return reward(outcome.retained, self.learned, now, previous, 1 / len(outcome.targets_N))
+
+    def compare(self, challenger: Result, incumbent: Result) -> Comparison:
+        new, old = (
+            one.reward if self.literal else np.mean([*one.outcome.retained, one.outcome.accuracy])
+            for one in (challenger, incumbent)
+        )
+        return Comparison(np.array([new - old]))

@@ -1,0 +1,379 @@
+"""`learn`: one more task."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from bns.core.errors import BnsError, DamagedFileError, ModelError
+from bns.core.events import Context
+from bns.core.images import Images
+from bns.core.plan import Plan, Source
+from bns.core.records import Origin, Settings, Task, Version
+from bns.core.seeds import derive_seed
+from bns.data import Dataset
+from bns.networks.backbone import Backbone, backbone_of, choose_architecture
+from bns.networks.encoder import load_encoder
+from bns.networks.state import arrays_of, assign
+from bns.options import Request, check_mode, new_name, normalise
+from bns.results import Learned, Preview
+from bns.search import actions, paper, state
+from bns.search.agent import Agent, Policy, new_policy
+from bns.search.executor import Executor
+from bns.search.reward import Reward
+from bns.search.search import Search
+from bns.search.trial import TaskData, Trainer, Trial
+from bns.store import Change, Snapshot
+from bns.store.replay import SplitIndex, save_replay
+from bns.tasks import publish
+from bns.tasks.loading import Loaded, load_task, require_two_classes, training_part
+from bns.tasks.refresh import Refresh
+from bns.tasks.repository import Repository, as_source, trainers
+from bns.training.budget import Budget, time_steps
+from bns.training.hardware import seeded
+from bns.training.objective import Floats, Objective
+
+_ENOUGH_TO_TEACH, _FREE_THRIFT = 500, 10
+"""Alike tasks of this many images keep one trunk between them, by `refresh`. Training it further
+then costs no storage and serves them all, so size has no price up to this thrift."""
+
+
+def preview(
+    snapshot: Snapshot | None, dataset: Dataset, asked: Request, context: Context
+) -> Preview:
+    name = _free_name(snapshot, asked, dataset) if asked.task or dataset.name else None
+    backbone = _choose_backbone(snapshot, dataset, asked, context)
+    others = Repository(snapshot, context.say).indexes() if snapshot else []
+    loaded, classes = _load(dataset, backbone, others, asked, context)
+    training, held_out = Counter(loaded.train.labels), Counter(loaded.held_out.labels)
+    return Preview(
+        task=name,
+        network=backbone.architecture.network,
+        image_size=backbone.architecture.size,
+        images=loaded.read,
+        classes=classes,
+        training={name: training[name] for name in classes},
+        held_out={name: held_out[name] for name in classes},
+        skipped={image.name: image.reason for image in loaded.skipped},
+        notes=tuple(context.notes),
+    )
+
+
+def learn(
+    change: Change, dataset: Dataset, asked: Request, encoder_folder: Path | None, context: Context
+) -> Learned:
+    # Prepare. Whatever can be refused is refused before any image is read.
+    name, repository = _free_name(change, asked, dataset), Repository(change, context.say)
+    if asked.ray is not None:
+        import_module("bns.cluster")  # Says if Ray is missing.
+    allowed = _allowed_sources(change, asked.sources)
+    backbone = _choose_backbone(change, dataset, asked, context)
+    architecture, budget = backbone.architecture, _budget(dataset, backbone, asked, context)
+    context.begin("loading pretrained weights")
+    encoder = load_encoder(encoder_folder)
+    settings = replace(change.settings, mode=check_mode(asked, change.settings, change.names))
+    settings = backbone.provide(settings, change.put, asked.network_name)
+
+    loaded, classes = _load(dataset, backbone, repository.indexes(), asked, context)
+    window = training_part(dataset).survey().window
+    data = TaskData(loaded.train, loaded.held_out, Objective.of(classes, loaded.train.labels))
+    budget = _require_time(
+        replace(budget, held_out=len(data.held_out)), backbone, len(data.train), asked
+    )
+
+    context.begin("comparing with earlier tasks")
+    embedding_F = state.task_embedding(encoder, data.held_out, context.device)
+    base = settings.sources(architecture)
+    offered = _worth_trying(repository.on(architecture, allowed), classes, base)
+    if not backbone.cheap and budget.spare(answered=len(data.train) * (2 + len(offered[:4]))) < 0:
+        offered = []  # Probing them would take the time of the one plan that fits.
+    trainer = Trainer(data, architecture, repository.lookup, context.device)
+    full = Trial(
+        materials=data.materials(architecture, base),
+        recipe=backbone.recipe(len(data.train), asked.effort),
+        rows=len(data.train),
+        seed=derive_seed(asked.seed, loaded.given.fingerprint()),
+    )
+    pose = _pose_in_paper_mode if settings.mode == "paper" else _pose
+    full, space, plans, reward = pose(
+        trainer, full, embedding_F, offered, repository, asked, context
+    )
+
+    # Search.
+    policy = _policy(settings, repository, context)
+    agent = _agent(policy, space, full.seed, asked)
+    with _executor(trainer, change, asked, context) as executor:
+        search = Search(executor, reward, full, context.listener, name, space.state, budget)
+        winner = search.run(plans, backbone.schedule(asked.effort), agent)
+        fields = publish.store_winner(
+            change, search, winner, "learn", window, asked.ablation.estimate
+        )
+
+    # Publish.
+    context.begin("storing")
+    embedding = publish.store_embedding(change, embedding_F, settings, trainer)
+    version = Version(
+        number=1,
+        parent=None,
+        **fields,
+        seed=asked.seed,
+        images=loaded.read,
+        data_hash=loaded.given.fingerprint(),
+        flips=winner.recipe.augmentation.flip,
+        ancestors=repository.ancestors(winner.plan),
+        licence=backbone.licence(asked.network_name),
+        memory=save_replay(change, loaded.index, (data.train, data.held_out), classes, embedding),
+    )
+    task = Task(
+        name=name,
+        current=1,
+        versions=(version,),
+        private=asked.private,
+        allowed_sources=allowed,
+        thrift=asked.thrift,
+    )
+    if settings.mode == "paper":
+        learned = publish.score(version.route, change.arrays, data.held_out, context)
+        task = replace(task, origin=Origin(version.route, learned))
+    moved = [
+        publish.move_onto(task, change.task(old), held_out, change.arrays, context)
+        for old, held_out in trainer.data.old_tasks.items()
+    ]
+    if not asked.private:  # The agent has learned from the task too.
+        settings = replace(settings, policy=change.put(arrays_of(policy)))
+    change.commit(tasks=[*moved, task], settings=settings)
+    gainers: tuple[str, ...] = ()
+    if asked.advise and not (task.private or task.origin):
+        repository.tasks[name] = task
+        gainers = Refresh(repository, context).gainers(task, budget)
+    return replace(publish.describe(task, loaded.read, winner, context), would_gain=gainers)
+
+
+Posed = tuple[Trial, actions.Space, list[Plan], Reward]
+"""A search's full training, what is open to its agent, its default plans and its reward."""
+
+
+def _pose(
+    trainer: Trainer,
+    full: Trial,
+    embedding_F: Floats,
+    offered: list[str],
+    repository: Repository,
+    asked: Request,
+    context: Context,
+) -> Posed:
+    """The agent sees Eq. 1, and also each source at work."""
+    data, backbone, ablation = trainer.data, trainer.backbone, asked.ablation
+    embeddings = repository.each(offered, repository.replay.embedding)
+    related = state.shortlist(embedding_F, embeddings, ablation.similarity)
+    seen = repository.each(
+        related, lambda task: repository.seen_by(task, data.train, data.held_out)
+    )
+    for name in [name for name in seen if seen[name][full.rows :].any()]:
+        context.say(f"{name!r} is no source, as it was trained on images that are held out here.")
+        del seen[name]
+    sources = (*full.materials.sources, *repository.each(seen, repository.source).values())
+    known = {
+        source.name: replace(
+            # A pretrained network has no images to compare with, and suits any.
+            related.get(source.name, state.Similarity(cosine=1.0)),
+            probe=state.probe_accuracy(trainer, source) if ablation.probe else 0.0,
+            head=state.head_skill(trainer, source) if ablation.heads else 0.0,
+        )
+        for source in sources
+    }
+    materials = replace(full.materials, sources=sources)
+    space = actions.make_space(materials, known)
+    space = space if ablation.heads else replace(space, heads=frozenset())
+
+    alike = [name for name in known if backbone.cheap and space.is_alike(name)]
+    exemplars = repository.each(
+        alike, lambda task: _to_replay(repository.replay.images(task)[0], data)
+    )
+    lenders = tuple(name for name, images in exemplars.items() if len(images))
+    replayed = None
+    if lenders:
+        replayed = Images.join(*exemplars.values())
+        replayed = replayed.take(np.unique(replayed.hashes, return_index=True)[1])
+    trainer.data = replace(data, seen=seen, replayed=replayed)
+    free = _FREE_THRIFT if alike and full.rows >= _ENOUGH_TO_TEACH else 0
+    reward = Reward.at_thrift(data.objective, max(0.0, asked.thrift - free), backbone.parameters)
+    plans = actions.default_plans(space, backbone, lenders)
+    return replace(full, materials=materials), space, plans, reward
+
+
+def _pose_in_paper_mode(
+    trainer: Trainer,
+    full: Trial,
+    embedding_F: Floats,
+    offered: list[str],
+    repository: Repository,
+    asked: Request,
+    context: Context,
+) -> Posed:
+    """The winner's trunk will serve every task on its architecture, so they all judge it."""
+    snapshot, architecture = repository.snapshot, trainer.backbone.architecture
+    embeddings = repository.each(offered, repository.replay.embedding)
+    related = state.shortlist(embedding_F, embeddings, asked.ablation.similarity)
+    sources = repository.each(related, repository.source)
+    tasks = [snapshot.task(name) for name in snapshot.names]
+    old = {
+        t.name: t.origin for t in tasks if t.origin and t.origin.route.architecture == architecture
+    }
+    if any(
+        repository.seen_by(snapshot.task(name), trainer.data.held_out).any() for name in sources
+    ):
+        context.say("The one trunk has trained on held-out images, so their accuracy is too high.")
+    held_out = {name: repository.replay.images(snapshot.task(name))[1] for name in old}
+    trainer.data = replace(trainer.data, old_tasks=held_out)
+    materials = replace(full.materials, sources=tuple(sources.values()))
+    space = actions.make_space(materials, {name: related[name] for name in sources}, paper.ACTIONS)
+    routes = tuple((name, origin.route) for name, origin in old.items())
+    learned = tuple(origin.held_out.accuracy for origin in old.values())
+    full = replace(full, materials=materials, protects=True, old_tasks=routes)
+    return (
+        full,
+        space,
+        paper.default_plans(space),
+        paper.PaperReward(trainer.data.objective, 0, learned),
+    )
+
+
+def _worth_trying(
+    tasks: dict[str, Task], classes: Sequence[str], base: Sequence[Source]
+) -> list[str]:
+    """Those that stand for a trunk, or have head rows for these classes. The latest comes last."""
+    trainer_of, given = trainers(tasks.values()), {source.layers for source in base}
+    sources = [as_source(task) for task in tasks.values()]
+    found = [
+        source.name
+        for source in sources
+        if (trainer_of[source.layers] == source.name and source.layers not in given)
+        or (source.head and not set(classes).isdisjoint(source.head.classes))
+    ]
+    return sorted(found, key=lambda name: name == trainer_of[sources[-1].layers])
+
+
+def _to_replay(exemplars: Images, data: TaskData) -> Images:
+    """None is of a held-out group, since a task that has trained on one is no source."""
+    own = np.isin(exemplars.hashes, np.concatenate([data.train.hashes, data.held_out.hashes]))
+    return exemplars.take(np.isin(exemplars.labels, data.objective.classes) & ~own)
+
+
+def _free_name(snapshot: Snapshot | None, asked: Request, dataset: Dataset) -> str:
+    name = new_name(dataset.name if asked.task is None else asked.task)
+    if snapshot and name in snapshot.names:
+        raise ModelError(
+            f"The model already has a task {name!r}. Give this one another name with --task, "
+            "or teach that one more with `bns update`."
+        )
+    return name
+
+
+def _allowed_sources(snapshot: Snapshot, names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    allowed = tuple(map(normalise, [names] if isinstance(names, str) else names))
+    for name in allowed:
+        if snapshot.task(name).private:
+            raise ModelError(f"{name!r} is private, and no source. Take it out of --sources.")
+    return allowed
+
+
+def _choose_backbone(
+    snapshot: Snapshot | None, dataset: Dataset, asked: Request, context: Context
+) -> Backbone:
+    mode = check_mode(asked, snapshot.settings, snapshot.names) if snapshot else check_mode(asked)
+    listing = training_part(dataset)
+    require_two_classes(listing.counts(), dataset.name)
+    survey = listing.survey()
+    architecture = choose_architecture(survey, asked.network_name, asked.image_size, mode)
+    if asked.network is None:
+        context.say(f"Chose {architecture.network} for images of about {survey.side} pixels.")
+    if asked.image_size is None and survey.side > architecture.size:
+        context.say(f"Images are reduced to {architecture.size} pixels; --image-size changes that.")
+    if mode == "paper":
+        context.say("In paper mode one trunk serves all tasks, so learning can change old answers.")
+    return backbone_of(architecture)
+
+
+def _load(
+    dataset: Dataset, backbone: Backbone, others: list[SplitIndex], asked: Request, context: Context
+) -> tuple[Loaded, tuple[str, ...]]:
+    context.begin("reading images")
+    window = training_part(dataset).survey().window
+    if window.low is not None:
+        low, high = window.low, window.high
+        context.say(f"The images use few of their values: {low:g} will be black, {high:g} white.")
+    image_format = replace(backbone.architecture.image_format, window=window)
+    loaded = load_task(dataset, image_format, others, asked.seed, context.say)
+    return loaded, require_two_classes(loaded.index.labels, dataset.name)
+
+
+def _budget(dataset: Dataset, backbone: Backbone, asked: Request, context: Context) -> Budget:
+    """Timed on random weights, so that a refusal need not wait for the images."""
+    if asked.budget is None:
+        return Budget()
+    listed = len(training_part(dataset))
+    held_out = len(dataset.parts["val"]) if "val" in dataset.parts else listed // 10
+    rows = listed if "val" in dataset.parts else listed - held_out
+    recipe = backbone.recipe(rows, asked.effort)
+    with seeded(0):
+        x = torch.rand(recipe.batch, *backbone.blank_image().shape[1:]).to(context.device)
+        speeds = time_steps(
+            torch.nn.Sequential(*backbone.stages()), backbone.locked_depth, x, recipe
+        )
+    return _require_time(Budget(asked.deadline, *speeds, held_out), backbone, rows, asked)
+
+
+def _require_time(budget: Budget, backbone: Backbone, rows: int, asked: Request) -> Budget:
+    """The least that is worth storing is a fifth of a training, or else a head on frozen layers."""
+    epochs = math.ceil(backbone.recipe(rows, asked.effort).epochs / 5)
+    spare = (
+        budget.spare(1, trained=epochs * rows) if backbone.cheap else budget.spare(1, answered=rows)
+    )
+    if spare < 0:
+        raise BnsError(
+            f"--budget cannot cover one training on {rows:,} images: it is about "
+            f"{math.ceil(-spare):,} s short. Give more time, or a smaller --image-size."
+        )
+    return budget
+
+
+def _policy(settings: Settings, repository: Repository, context: Context) -> Policy:
+    try:
+        if settings.policy:
+            return assign(new_policy(), repository.lookup(settings.policy))
+    except DamagedFileError as error:
+        context.say(f"The agent starts afresh, which changes no task. {error}")
+    except RuntimeError:
+        context.say("The agent starts afresh, as the stored one is of another design.")
+    return new_policy()
+
+
+def _agent(policy: Policy, space: actions.Space, seed: int, asked: Request) -> Agent | None:
+    if not space.state or asked.ablation.plans == "default":
+        return None
+    if asked.ablation.plans == "random":
+        return Agent(new_policy(priors=False), space, seed, rate=0)
+    return Agent(policy, space, seed)
+
+
+@contextmanager
+def _executor(
+    trainer: Trainer, change: Change, asked: Request, context: Context
+) -> Iterator[Executor]:
+    if asked.ray is None:
+        yield Executor(trainer, change.journal)
+        return
+    from bns.cluster.pool import open_pool
+    from bns.cluster.trials import RayExecutor
+
+    with open_pool(asked.ray, context.listener, gpus=not context.asked_for_cpu) as pool:
+        yield RayExecutor(trainer, change.journal, pool)

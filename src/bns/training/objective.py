@@ -1,0 +1,103 @@
+"""What a task is trained for and judged by: class prior, loss, per-image cost and calibration."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.floating]
+Targets = NDArray[np.int64]
+
+_RARE = 0.5
+"""A class with less than this part of an even share is weighted up to it, so that ignoring the
+class never pays."""
+_TOTAL_BOOST = 10
+"""Divided among the rare classes: weighting up a whole long tail costs too much accuracy."""
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """One label for each image."""
+
+    classes: tuple[str, ...]
+    boosts_C: Floats
+    """How much an image of each class counts when a network is judged. Most count once."""
+    weights_C: Floats
+    """The same in training, where an exemplar also stands for the images that were not kept."""
+
+    @staticmethod
+    def of(
+        classes: Sequence[str], at_hand: Iterable[str], ever: Iterable[str] | None = None
+    ) -> "Objective":
+        """From the labels of the training images, and of all that the task has ever trained on."""
+        kept = Counter(at_hand)
+        seen = kept if ever is None else Counter(ever)
+        kept_C, seen_C = (np.array([max(1, one[name]) for name in classes]) for one in (kept, seen))
+        shortfall_C = _RARE * seen_C.mean() / seen_C
+        boosts_C = shortfall_C.clip(1, 1 + _TOTAL_BOOST / max(1, (shortfall_C > 1).sum()))
+        stands_for_C = seen_C / kept_C * (kept_C.sum() / seen_C.sum())
+        return Objective(tuple(classes), boosts_C, boosts_C * stands_for_C)
+
+    def image_weights(self, targets_N: Targets) -> Floats:
+        """With a mean of one."""
+        weights_N = self.boosts_C[targets_N]
+        return weights_N * len(weights_N) / (weights_N.sum() or 1)
+
+    def costs(self, logits_NC: Floats, targets_N: Targets, temperature: float) -> Floats:
+        """Per image: the mean of its error and its Brier score, times its weight.
+
+        Errors alone are too coarse to rank by, and one outlier can decide a log loss.
+        """
+        residual_NC = softmax(logits_NC.astype(np.float64) / temperature, axis=1)
+        residual_NC[np.arange(len(targets_N)), targets_N] -= 1
+        costs_N = (np.square(residual_NC).sum(1) / 2 + (logits_NC.argmax(1) != targets_N)) / 2
+        # A training that diverged costs the most.
+        return np.nan_to_num(costs_N, nan=1.0) * self.image_weights(targets_N)
+
+    def calibrate(self, logits_NC: Floats, targets_N: Targets) -> float:
+        """The temperature that fits best, after Guo et al. (2017).
+
+        Two priors, each worth half an image, keep a few images from deciding it: they soften the
+        targets, and pull the temperature towards one.
+        """
+        prior = 0.5 / (len(targets_N) + 1)
+        logits_NC = logits_NC.astype(np.float64)
+        if not (len(targets_N) and np.isfinite(logits_NC).all()):
+            return 1.0
+
+        def loss(log_temperature: float) -> float:
+            log_p = log_softmax(logits_NC / np.exp(log_temperature), axis=1)
+            fit = (1 - prior) * log_p[np.arange(len(log_p)), targets_N].mean()
+            return prior * (log_temperature**2 - log_p.mean()) - fit
+
+        return float(np.exp(minimize_scalar(loss, bounds=(-2.0, 2.0), method="bounded").x))
+
+
+def logit_scale(logits_NC: Floats) -> float:
+    """How far apart a network's logits lie. A longer training spreads them."""
+    return float(logits_NC.std(1).sum() / max(1, len(logits_NC))) or 1.0
+
+
+def weighted_cross_entropy(
+    logits_BC: Tensor, targets_B: Tensor, weights_C: Tensor, smoothing: float
+) -> Tensor:
+    if logits_BC.is_cpu:
+        return cross_entropy(logits_BC, targets_B, weights_C, label_smoothing=smoothing)
+    return _without_waiting(logits_BC, targets_B, weights_C, smoothing)
+
+
+def _without_waiting(
+    logits_BC: Tensor, targets_B: Tensor, weights_C: Tensor, smoothing: float
+) -> Tensor:
+    """With weights and smoothing, PyTorch's own mean waits for the device, so no graph holds it."""
+    total = cross_entropy(
+        logits_BC, targets_B, weights_C, reduction="sum", label_smoothing=smoothing
+    )
+    return total / weights_C.gather(0, targets_B).sum()

@@ -1,0 +1,98 @@
+"""`--budget`, on a clock that only trained images move."""
+
+import time
+
+import pytest
+from shapes import QUICK, files, pictures
+
+import bns
+from bns.options import Request
+from bns.search import trial
+from bns.tasks import learn
+
+STEP = 0.01
+"""Seconds for an image."""
+FULL = 108 * 6 * STEP
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    class Clock:
+        now, slowness, answering = 0.0, 1, 0.0
+
+    def batches(*arguments, real=trial.batches):
+        for x, targets in real(*arguments):
+            Clock.now += STEP * Clock.slowness * len(targets)
+            yield x, targets
+
+    monkeypatch.setattr(trial, "batches", batches)
+    monkeypatch.setattr(time, "monotonic", lambda: Clock.now)
+    monkeypatch.setattr(learn, "time_steps", lambda *arguments: (Clock.answering, STEP))
+    return Clock
+
+
+def rounds_of(model, budget):
+    events = []
+    listening = bns.Model(model.path, listener=events.append)
+    result = listening.learn(pictures("cd", 60, seed=1), "second", budget=budget, **QUICK)
+    assert result.held_out_accuracy == 1
+    return {event.round for event in events if isinstance(event, bns.Candidate)}
+
+
+@pytest.mark.parametrize(
+    ("trainings", "slowness", "searches"), [(0.8, 1, False), (1.5, 2, False), (5, 1, True)]
+)
+def test_learn_ends_in_time_even_if_the_machine_slows(taught, clock, trainings, slowness, searches):
+    clock.slowness = slowness
+    assert ("trying plans" in rounds_of(taught, trainings * FULL)) == searches
+    assert 0.4 < clock.now / (trainings * FULL) <= 1.2
+
+
+def test_too_short_a_budget_is_refused_before_the_images_are_read(taught, clock, monkeypatch):
+    before = files(taught.path)
+    monkeypatch.setattr(learn, "load_task", None)
+    with pytest.raises(bns.BnsError, match="cannot cover one training on 108 images"):
+        rounds_of(taught, "2s")
+    assert files(taught.path) == before
+
+
+def test_a_generous_budget_changes_nothing(taught, tmp_path):
+    model = bns.Model(tmp_path / "other")
+    model.learn(pictures("ab", 40), "first", budget="10h", **QUICK)
+    arrays = [{name for name in files(m.path) if "arrays" in name} for m in (model, taught)]
+    assert arrays[0] == arrays[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90s", 90), ("10m", 600), ("1h30m", 5400), (" 1.5 Hours", 5400), ("45", 45), (2.5, 2.5)],
+)
+def test_a_budget_is_read_as_people_type_it(clock, text, seconds):
+    assert Request(budget=text).deadline == seconds
+
+
+@pytest.mark.parametrize("text", ["", "soon", "10ms", "-5m", "0", "1:30", "1,5h", "1h30", "1.2.3"])
+def test_an_unclear_budget_is_refused(text):
+    with pytest.raises(bns.BnsError, match="`budget` must be"):
+        Request(budget=text)
+
+
+@pytest.mark.parametrize(("budget", "advises"), [(20, False), (2000, True)])
+def test_the_advice_is_given_only_in_time(taught, clock, budget, advises):
+    clock.answering, events = STEP, []
+    model = bns.Model(taught.path, listener=events.append)
+    model.learn(pictures("cd", 60, seed=1), "second", budget=budget, sources=[], **QUICK)
+    assert any("trying first" in getattr(event, "activity", "") for event in events) == advises
+
+
+def test_a_finalist_on_the_clock_is_not_trained_again_after_an_interruption(taught, clock):
+    def interrupt(event):
+        if getattr(event, "activity", "") == "storing":
+            raise KeyboardInterrupt
+
+    data, options = pictures("cd", 60, seed=1), {"budget": 500, "advise": False, **QUICK}
+    with pytest.raises(KeyboardInterrupt):
+        bns.Model(taught.path, listener=interrupt).learn(data, "second", **options)
+    spent = clock.now
+    taught.learn(data, "second", **options | {"budget": 400})
+    assert clock.now == spent > 0
