@@ -92,7 +92,7 @@ def test_arrays_stay_while_a_record_is_unreadable(store):
 def test_a_model_without_its_manifest_is_not_taken_for_a_new_one(store):
     (store.path / "bns-model.json").unlink()
     before = tree(store.path)
-    with pytest.raises(DamagedFileError, match=r"bns-model\.json is missing"):
+    with pytest.raises(DamagedFileError, match=r"bns-model\.json is missing.*`bns repair`"):
         learn(store, "birds", 3, 4)
     assert tree(store.path) == before
 
@@ -102,14 +102,14 @@ def test_any_altered_byte_of_the_manifest_is_found(store):
     content = manifest.read_bytes()
     for altered in *flips(content), content + b" ", b"":
         manifest.write_bytes(altered)
-        with pytest.raises(DamagedFileError, match=r"bns-model\.json"):
+        with pytest.raises(ModelError, match=r"bns-model\.json.*`bns repair`|of format 3"):
             store.exists()
 
 
 def test_a_newer_format_is_refused(store):
-    (store.path / "bns-model.json").write_text('{"format": 2, "model": "anything"}')
-    for opening in store.reading, store.writing:
-        with pytest.raises(ModelError, match=r"format 2.*Upgrade"), opening():
+    (store.path / "bns-model.json").write_text('{"format": 3, "model": "anything"}')
+    for opening in store.reading, store.writing, store.repair:
+        with pytest.raises(ModelError, match=r"format 3.*Upgrade"), opening():
             pass
 
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from store.tiny import learn, state, tree
+from store.tiny import learn, record_file, remove, state, tree
 
 from bns.core.errors import ModelError
 from bns.outputs.files import write_file
@@ -87,3 +87,60 @@ def test_an_output_touches_no_other_file_and_may_have_the_longest_name(tmp_path)
         Path("page"): b"new",
         Path(longest): b"new",
     }
+
+
+@pytest.fixture
+def fill(store, monkeypatch):
+    """Makes the disk hold no more than the model does now, less `short` bytes."""
+
+    def used():
+        return sum(map(len, tree(store.path).values()))
+
+    def fill(short=0):
+        size = used() - short
+
+        def flush(descriptor):
+            if stat.S_ISREG(os.fstat(descriptor).st_mode) and used() > size:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        monkeypatch.setattr(os, "fsync", flush)
+
+    return fill
+
+
+def test_a_task_can_be_removed_from_a_full_disk(store, fill):
+    fill()
+    with pytest.raises(ModelError, match="Free some disk space"):
+        learn(store, "birds", 0, 1)
+    assert remove(store, "cats") is None
+    assert state(store) == [("dogs", 0, 2)]
+    assert len(list(store.path.glob("*/*"))) == 3
+
+
+def test_a_removal_that_frees_too_little_harms_no_other_task_and_can_be_repeated(store, fill):
+    fill(short=10_000)
+    with pytest.raises(ModelError, match=r"Free some disk space.*repeating it"):
+        remove(store, "cats")
+    with store.reading() as snapshot:
+        assert list(snapshot.damage()) == ["cats"]
+    fill(short=-10_000)
+    assert remove(store, "cats") is None
+    assert state(store) == [("dogs", 0, 2)]
+
+
+def test_a_full_disk_takes_no_file_from_a_reader(store, fill):
+    fill()
+    with store.reading() as snapshot:
+        with pytest.raises(ModelError, match="another program is reading"):
+            remove(store, "cats")
+        assert snapshot.damage() == {}
+
+
+def test_a_full_disk_takes_no_file_that_a_damaged_record_may_need(store, fill):
+    record = record_file(store, "dogs")
+    content = record.read_bytes()
+    record.write_bytes(content[::-1])
+    fill()
+    remove(store, "cats")
+    record.write_bytes(content)
+    assert state(store) == [("dogs", 0, 2)]

@@ -3,6 +3,7 @@
 from bns.store.change import Change
 from bns.store.journal import Journal
 from bns.store.packs import pack_images, packed_hashes, unpack_images
+from bns.store.repair import Repaired
 from bns.store.snapshot import WHOLE_MODEL, Snapshot
 from bns.store.store import Store
 
@@ -10,6 +11,7 @@ __all__ = [
     "WHOLE_MODEL",
     "Change",
     "Journal",
+    "Repaired",
     "Snapshot",
     "Store",
     "pack_images",

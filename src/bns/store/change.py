@@ -1,16 +1,19 @@
 """The writer's view of a model, and the commit."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from bns.core.arrays import digest_of, encode_arrays
 from bns.core.errors import DamagedFileError, ModelError
 from bns.core.records import Settings, Task
 from bns.core.route import Arrays, Digest
+from bns.store.checks import settings_faults, task_faults
 from bns.store.codec import encode_json
-from bns.store.collection import collect, needed_arrays
-from bns.store.folder import Folder
+from bns.store.collection import collect, needed_arrays, records_set_aside
+from bns.store.folder import DiskFullError, Folder
 from bns.store.journal import Journal
-from bns.store.layout import ARRAYS, MANIFEST, RECORDS, Kind
+from bns.store.layout import ARRAYS, JOURNAL, MANIFEST, RECORDS, TEMPORARIES, Kind
+from bns.store.locks import outwait_readers
 from bns.store.manifest import Manifest
 from bns.store.snapshot import Records, Snapshot
 
@@ -41,17 +44,52 @@ class Change(Snapshot):
         tasks, remove, settings = tuple(tasks), set(remove), settings or self.settings
         for name in remove:
             self.require(name)
+        if fault := next(chain(settings_faults(settings), *map(task_faults, tasks)), None):
+            raise ModelError(f"Cannot store a record that could not be read back: {fault}.")
         self._check_arrays_are_stored(*tasks, settings)
 
-        records = {name: file for name, file in self._manifest.tasks.items() if name not in remove}
-        records |= {task.name: self._store(RECORDS, encode_json(task)) for task in tasks}
-        self._folder.sync(ARRAYS.directory, RECORDS.directory)
-
-        self._swap(Manifest(records, settings))
+        kept = {name: file for name, file in self._manifest.tasks.items() if name not in remove}
+        try:
+            self._write(kept, tasks, settings)
+        except DiskFullError:
+            if not remove:
+                raise
+            self._make_room(kept, *tasks, settings)
+            try:
+                self._write(kept, tasks, settings)
+            except DiskFullError as error:
+                raise DiskFullError(f"{error} Then finish the removal by repeating it.") from error
 
         # Learning need not wait for readers, but erasing is worth it.
         patience = READER_PATIENCE_SECONDS if remove or not tasks else 0
-        return collect(self._folder, self._records, patience=patience, keep_journal=False)
+        leftovers = collect(self._folder, self._records, patience=patience, keep_journal=False)
+        return leftovers or (records_set_aside(self._folder) if remove else None)
+
+    def _write(self, kept: dict[str, Digest], tasks: Iterable[Task], settings: Settings) -> None:
+        records = kept | {task.name: self._store(RECORDS, encode_json(task)) for task in tasks}
+        self._folder.sync(ARRAYS.directory, RECORDS.directory)
+        self._swap(Manifest(records, settings))
+
+    def _make_room(self, kept: dict[str, Digest], *new: Task | Settings) -> None:
+        """Deletes, ahead of the commit, the files that only the tasks being removed need.
+
+        An interruption then leaves those tasks listed as damaged, and every other task whole.
+        """
+        folder = self._folder
+        folder.delete(folder.files(TEMPORARIES, JOURNAL))
+        if not outwait_readers(folder, READER_PATIENCE_SECONDS):
+            raise ModelError(
+                "The disk is full, and no room can be made while another program is reading "
+                f"{folder.path}. Stop that program or free some disk space, then try again."
+            )
+        others = Snapshot(folder, Manifest(kept, self.settings), self._records)
+        needed, unreadable = needed_arrays(others)
+        if not unreadable:
+            needed.update(digest for owner in new for digest in owner.files())
+            folder.delete(map(ARRAYS.file, folder.stems(ARRAYS) - needed))
+        folder.delete(map(RECORDS.file, {*self._manifest.tasks.values()} - {*kept.values()}))
+        # Some file systems reuse the space only once the deletions are on disk.
+        folder.sync(ARRAYS.directory, RECORDS.directory)
 
     def _check_arrays_are_stored(self, *owners: Task | Settings) -> None:
         # A file that was lost earlier must not keep its task from being updated or rolled back.

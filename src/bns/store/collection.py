@@ -1,13 +1,13 @@
 """Deletes the files that nothing needs."""
 
-from bns.core.errors import ModelError
+from bns.core.errors import DamagedFileError, ModelError
 from bns.core.route import Digest
 from bns.store.folder import Folder
 from bns.store.journal import Journal
-from bns.store.layout import ARRAYS, JOURNAL, RECORDS, TEMPORARIES
+from bns.store.layout import ARRAYS, JOURNAL, RECORDS, SET_ASIDE_PREFIX, TEMPORARIES
 from bns.store.locks import outwait_readers
 from bns.store.manifest import read_manifest
-from bns.store.snapshot import Records, Snapshot
+from bns.store.snapshot import Records, Snapshot, read_record
 
 
 def needed_arrays(snapshot: Snapshot) -> tuple[set[Digest], list[str]]:
@@ -32,6 +32,17 @@ def collect(
     return None
 
 
+def records_set_aside(folder: Folder) -> str | None:
+    """Says so if a repair has put records where a removal does not reach them."""
+    found = min(folder.root.glob(f"{SET_ASIDE_PREFIX}*/{RECORDS.directory}"), default=None)
+    if found is None:
+        return None
+    return (
+        f"`bns repair` moved old records and their files to {folder.path / found.parent.name}, "
+        "and they may include this task's. Delete that folder to be rid of them."
+    )
+
+
 def _collect(folder: Folder, known: Records, patience: float, keep_journal: bool) -> None:
     # Only the disk knows whether an interrupted commit got as far as the swap.
     manifest = read_manifest(folder)
@@ -39,7 +50,8 @@ def _collect(folder: Folder, known: Records, patience: float, keep_journal: bool
     folder.delete(folder.files(TEMPORARIES, JOURNAL) - journal)
 
     needed, unreadable = needed_arrays(Snapshot(folder, manifest, known))
-    records = set(map(RECORDS.file, folder.stems(RECORDS) - set(manifest.tasks.values())))
+    unlisted = folder.stems(RECORDS) - set(manifest.tasks.values())
+    records = {RECORDS.file(one) for one in unlisted if not _stands_in(folder, one, unreadable)}
     arrays = set(map(ARRAYS.file, folder.stems(ARRAYS) - needed))
     if not records and not arrays:
         return
@@ -57,3 +69,11 @@ def _collect(folder: Folder, known: Records, patience: float, keep_journal: bool
             f"The record of task {unreadable[0]!r} is damaged, so weights and images that may be "
             "its own are still on disk. Restore the record, or remove that task."
         )
+
+
+def _stands_in(folder: Folder, record: Digest, unreadable: list[str]) -> bool:
+    """Whether it is a sound record of a task whose own is lost, which `bns repair` could take."""
+    try:
+        return bool(unreadable) and read_record(folder, record).name in unreadable
+    except DamagedFileError:
+        return False

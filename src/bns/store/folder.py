@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from bns.core.disk import sync_directory, write_new
 from bns.core.errors import DamagedFileError, ModelError
 from bns.core.route import Digest
-from bns.store.layout import TEMPORARIES, Kind, max_bytes
+from bns.store.layout import MANIFEST, TEMPORARIES, Kind, max_bytes
 
 _REMEDIES: dict[int | None, str] = {
     errno.ENOSPC: "Free some disk space",
@@ -24,6 +24,10 @@ _REMEDIES: dict[int | None, str] = {
 _REPLACE_RETRY_SECONDS = (0.01, 0.05, 0.25, 1.0)
 
 
+class DiskFullError(ModelError):
+    """The disk or the user's quota has no room for a write."""
+
+
 class Folder:
     """Files are given relative to the root, as `layout` names them."""
 
@@ -33,7 +37,8 @@ class Folder:
         self.root = Path(os.path.realpath(path))
 
     def damaged(self, file: PurePosixPath, problem: str) -> DamagedFileError:
-        return DamagedFileError(f"{self.path / file} {problem}. Restore it from a backup.")
+        remedy = "Rebuild it with `bns repair`" if file == MANIFEST else "Restore it from a backup"
+        return DamagedFileError(f"{self.path / file} {problem}. {remedy}.")
 
     @contextmanager
     def explaining(self, verb: str) -> Iterator[None]:
@@ -43,7 +48,8 @@ class Folder:
         except OSError as error:
             remedy = _REMEDIES.get(error.errno, "Check the path and the disk")
             cause = error.strerror or error
-            raise ModelError(f"Cannot {verb} {self.path}: {cause}. {remedy}.") from error
+            kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else ModelError
+            raise kind(f"Cannot {verb} {self.path}: {cause}. {remedy}.") from error
 
     def locate(self, file: PurePosixPath) -> Path:
         """Where `file` is or would be, if no link leads elsewhere and opening it cannot hang."""

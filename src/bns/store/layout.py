@@ -8,6 +8,8 @@ from pathlib import PurePosixPath
 MANIFEST = PurePosixPath("bns-model.json")
 WRITER_LOCK = PurePosixPath("writer.lock")
 READERS_LOCK = PurePosixPath("readers.lock")
+SET_ASIDE_PREFIX = "set-aside-"
+"""Starts the name of a folder that a repair has filled, and that only the user may delete."""
 
 LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.gitkeep|lost\+found")
 """What file managers and file systems leave in a folder that its owner thinks is empty."""

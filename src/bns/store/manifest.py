@@ -9,6 +9,7 @@ from bns.core.arrays import digest_of
 from bns.core.errors import ModelError
 from bns.core.records import Settings
 from bns.core.route import Digest
+from bns.store.checks import repeats, settings_faults
 from bns.store.codec import decode_json, encode_json
 from bns.store.folder import Folder
 from bns.store.layout import (
@@ -21,7 +22,8 @@ from bns.store.layout import (
     WRITER_LOCK,
 )
 
-FORMAT = 1
+FORMAT = 2
+"""The format that is written. Every earlier one is read too: it only lacks optional fields."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,18 @@ class Manifest:
     settings: Settings | None
     """None until the first commit."""
 
+    def __post_init__(self) -> None:
+        if self.tasks and self.settings is None:
+            raise ValueError("it has tasks and no settings")
+        if "" in self.tasks or repeats(self.tasks.values()):
+            raise ValueError("a task has no name, or has another's record")
+
     @property
     def committed(self) -> bool:
         return self.settings is not None
 
     def encode(self) -> bytes:
-        return _seal(encode_json(self))
+        return _seal(encode_json(self), FORMAT)
 
 
 @dataclass(frozen=True)
@@ -51,23 +59,29 @@ class _Envelope:
     model: msgspec.Raw
 
 
-def _seal(model: bytes) -> bytes:
+def _seal(model: bytes, number: int) -> bytes:
     # Spelled out, as it is compared byte for byte. With no line break, git cannot convert it.
-    return b'{"format":%d,"sha256":"%b","model":%b}' % (FORMAT, digest_of(model).encode(), model)
+    return b'{"format":%d,"sha256":"%b","model":%b}' % (number, digest_of(model).encode(), model)
 
 
 def read_manifest(folder: Folder) -> Manifest:
-    content = folder.read(MANIFEST)
+    return decode_manifest(folder, folder.read(MANIFEST))
+
+
+def decode_manifest(folder: Folder, content: bytes) -> Manifest:
     found = decode_json(folder, MANIFEST, content, _Header).format
     if found > FORMAT:
         raise ModelError(
             f"{folder.path} is a model of format {found}, and this release of bns reads "
-            f"format {FORMAT}. Upgrade bns to open it."
+            f"formats up to {FORMAT}. Upgrade bns to open it."
         )
     model = bytes(decode_json(folder, MANIFEST, content, _Envelope).model)
-    if content != _seal(model):
+    if found < 1 or content != _seal(model, found):
         raise folder.damaged(MANIFEST, "does not match its checksum")
-    return decode_json(folder, MANIFEST, model, Manifest)
+    manifest = decode_json(folder, MANIFEST, model, Manifest)
+    if fault := next(settings_faults(manifest.settings or Settings()), None):
+        raise folder.damaged(MANIFEST, f"is not a valid record ({fault})")
+    return manifest
 
 
 def find_manifest(folder: Folder) -> Manifest | None:

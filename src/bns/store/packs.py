@@ -3,10 +3,12 @@
 import io
 import math
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from safetensors import SafetensorError, safe_open
 
 from bns.core.errors import DamagedFileError, ModelError
 from bns.core.images import HASH_DTYPE, Hashes
@@ -47,6 +49,18 @@ def packed_hashes(arrays: Arrays) -> Hashes:
     if hashes.shape[1] != HASH_DTYPE.itemsize:
         raise _damaged("its hashes have the wrong length")
     return np.ascontiguousarray(hashes).view(HASH_DTYPE)[:, 0]
+
+
+def glance_at_shape(path: Path) -> list[int]:
+    """The shape of a stored pack's pixels, from a few unchecked bytes. Empty if it states none."""
+    try:
+        with safe_open(path, "numpy") as pack:
+            stated = pack.get_slice("shape")
+            if (stated.get_dtype(), stated.get_shape()) == ("I64", [4]):
+                return list(map(int, pack.get_tensor("shape")))
+    except SafetensorError:
+        pass
+    return []
 
 
 def unpack_images(arrays: Arrays) -> tuple[NDArray[np.uint8], Hashes]:

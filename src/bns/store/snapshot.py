@@ -1,16 +1,20 @@
 """A model as one manifest describes it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
+from itertools import chain
 
 from bns.core.errors import ModelError
 from bns.core.records import Settings, Task
 from bns.core.route import Arrays, Digest
+from bns.store.checks import task_faults
 from bns.store.codec import decode_arrays, decode_json
 from bns.store.folder import Folder
 from bns.store.layout import ARRAYS, JOURNAL, MANIFEST, RECORDS, TEMPORARIES
 from bns.store.manifest import Manifest
+from bns.store.packs import glance_at_shape
 
 WHOLE_MODEL = ""
 """The key in `Snapshot.damage()` for the files of the settings, which are no task's."""
@@ -18,6 +22,32 @@ WHOLE_MODEL = ""
 _NAMES_LISTED = 10
 
 Records = dict[Digest, Task]
+
+
+def read_record(folder: Folder, digest: Digest) -> Task:
+    """A task's record, if it is whole and its values are possible."""
+    file = RECORDS.file(digest)
+    task = decode_json(folder, file, folder.read(file, digest), Task)
+    if fault := next(chain(task_faults(task), _pack_faults(folder, task)), None):
+        raise folder.damaged(file, f"is not a valid record ({fault})")
+    return task
+
+
+def _pack_faults(folder: Folder, task: Task) -> Iterator[str]:
+    """A convolutional network runs at any size, so only its images show that the size is wrong."""
+    architecture, memory = task.version.route.architecture, task.version.memory
+    expected = [architecture.channels, architecture.size, architecture.size]
+    for pack in memory.packs if memory else ():
+        # A pack that is itself damaged is no fault of the record, and predicting needs none.
+        with suppress(ModelError, OSError):
+            if glance_at_shape(folder.locate(ARRAYS.file(pack)))[1:] != expected:
+                _read_arrays(folder, pack)
+                yield "its remembered images are not of its network's size"
+
+
+def _read_arrays(folder: Folder, digest: Digest) -> Arrays:
+    file = ARRAYS.file(digest)
+    return decode_arrays(folder, file, folder.read(file, digest))
 
 
 class Snapshot:
@@ -40,17 +70,14 @@ class Snapshot:
         self.require(name)
         digest = self._manifest.tasks[name]
         if digest not in self._records:
-            file = RECORDS.file(digest)
-            content = self._folder.read(file, digest)
-            self._records[digest] = decode_json(self._folder, file, content, Task)
+            self._records[digest] = read_record(self._folder, digest)
         if self._records[digest].name != name:
             raise self._folder.damaged(RECORDS.file(digest), f"is not the record of {name!r}")
         return self._records[digest]
 
     def arrays(self, digest: Digest) -> Arrays:
         """A fresh, writable copy, checked against its name."""
-        file = ARRAYS.file(digest)
-        return decode_arrays(self._folder, file, self._folder.read(file, digest))
+        return _read_arrays(self._folder, digest)
 
     def damage(self) -> dict[str, list[str]]:
         """Reads every file that the model needs. Sound tasks are not listed."""

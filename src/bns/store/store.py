@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from bns.core.disk import sync_directory
-from bns.core.errors import ModelError
+from bns.core.errors import DamagedFileError, ModelError
 from bns.store.change import Change
 from bns.store.collection import collect
 from bns.store.folder import Folder
@@ -21,6 +21,7 @@ from bns.store.layout import (
 )
 from bns.store.locks import as_reader, as_writer
 from bns.store.manifest import Manifest, find_manifest
+from bns.store.repair import NOTHING_TO_REPAIR, Repaired, needs_repair, repair
 from bns.store.snapshot import Records, Snapshot
 
 
@@ -59,6 +60,16 @@ class Store:
                 collect(self._folder, records)
                 with suppress(OSError, ModelError):
                     self._clear_if_unused(lock)
+
+    def repair(self) -> Repaired:
+        """Rebuilds a lost or damaged manifest from the records. It deletes nothing."""
+        with suppress(DamagedFileError):
+            self._committed_manifest()  # Raises where there is no model, or one of a newer format.
+        if not needs_repair(self._folder):
+            return NOTHING_TO_REPAIR
+        with as_writer(self._folder):
+            # Another repair may have come first.
+            return repair(self._folder) if needs_repair(self._folder) else NOTHING_TO_REPAIR
 
     def _committed_manifest(self) -> Manifest:
         manifest = find_manifest(self._folder)
