@@ -2,12 +2,13 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from bns import results
-from bns.core.errors import ModelError
+from bns.core.errors import ModelError, for_caller
 from bns.core.events import Context, Listener, ignore
 from bns.core.records import Task
 from bns.data import Data, Inputs, ReadOptions, open_dataset, stream_images
@@ -15,6 +16,7 @@ from bns.options import ALL, AUTO, LearnOptions, Request, Selection, named_or_on
 from bns.outputs.files import write_file
 from bns.results import Predictions, RoutedPredictions
 from bns.store import Snapshot, Store
+from bns.store.repair import Repaired
 from bns.tasks import upkeep
 
 if TYPE_CHECKING:
@@ -199,6 +201,11 @@ class Model:
         self._loaded = None
         with self._store.writing() as change:
             return upkeep.remove(change, normalise(task))
+
+    def repair(self) -> Repaired:
+        """Rebuilds a lost or damaged manifest from the tasks' records. It deletes nothing."""
+        repaired = self._store.repair()
+        return replace(repaired, notes=tuple(map(for_caller, repaired.notes)))
 
     def export(self, out: PathLike, task: str | None = None) -> results.Exported:
         """As ONNX if `out` ends in .onnx, otherwise as a model folder that holds no images."""

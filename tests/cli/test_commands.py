@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import re
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -172,3 +174,48 @@ def test_the_demo_shows_a_small_task_gaining_with_the_real_encoder(bns, monkeypa
     )
     assert helped["accuracy"] > alone["accuracy"] + 0.02
     assert "not empty" in bns("demo", "bns-demo").err
+
+
+def test_a_refused_update_names_the_classes_and_force_and_exits_with_3(bns, taught, tmp_path):
+    images, labels = pictures("ab", seed=1)
+    write_folders(tmp_path / "swapped", images, labels[::-1])
+    refused = bns("update", "model", "swapped", "--effort", "0.1")
+    assert refused.code == 3
+    assert "of 'a' for 'b'" in refused.out and "--force" in refused.out
+    write_folders(tmp_path / "known", *pictures("ab", 40))
+    assert bns("update", "model", "known").code == 0
+    assert bns("update", "model", "swapped", "--effort", "0.1", "--force").code == 0
+
+
+def test_learn_prints_each_recall_and_what_guessing_would_score(bns, tmp_path):
+    images, _ = pictures("a", 100)
+    write_folders(tmp_path / "tiles", images, ["good"] * 85 + ["defect"] * 15)
+    out = bns("learn", "model", "tiles", *QUICK).out
+    assert "commonest class would be right on 85.0%" in out
+    assert re.search(r"defect +15 +\d+\.\d%", out)
+    assert re.search("Not learned.*defect", out)
+
+
+def test_repair_brings_back_a_model_that_lost_its_manifest(bns, taught, data):
+    expected = bns("predict", "model", data).out
+    (taught.path / "bns-model.json").unlink()
+    assert "bns repair" in bns("predict", "model", data).err
+    repaired = bns("repair", "model").out
+    assert "Restored the tasks 'first'" in repaired and "agent starts afresh" in repaired
+    assert bns("predict", "model", data).out == expected
+
+
+def test_the_licence_of_pretrained_weights_goes_with_them(bns, data, timm_folder):
+    config = timm_folder("test_resnet") / "config.json"
+    config.write_text(config.read_text().replace('"std"', '"license": "cc-by-nc-4.0", "std"'))
+    outputs = [
+        bns(
+            "learn", "model", data, "--network", config.parent, "--image-size", 32, "--effort", 0.1
+        ),
+        bns("inspect", "model"),
+        bns("export", "model", "alone"),
+        bns("inspect", "alone"),
+        bns("export", "alone", "alone.onnx"),
+    ]
+    assert all("cc-by-nc-4.0" in one.out for one in outputs)
+    assert b"cc-by-nc-4.0" in Path("alone.onnx").read_bytes()

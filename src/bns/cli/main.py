@@ -246,6 +246,14 @@ def remove(
 
 
 @app.command()
+def repair(model: o.ModelPath, as_json: o.Json = False) -> None:
+    """Rebuild a lost or damaged bns-model.json from the tasks' records."""
+    result = bns.Model(model).repair()
+    restored = [f"Restored the tasks {', '.join(map(repr, result.tasks))}."] * bool(result.tasks)
+    _print(result, as_json, lambda _: show(*restored, *result.notes))
+
+
+@app.command()
 def export(
     model: o.ModelPath,
     out: Annotated[Path, Argument(metavar="OUT", help="A .onnx file, or a new model folder.")],
