@@ -4,11 +4,14 @@ Each case runs in a process of its own, so that its peak memory is its own. Need
 """
 
 import argparse
+import gzip
 import io
 import json
 import resource
+import shutil
 import struct
 import sys
+import tarfile
 import tempfile
 import time
 import zipfile
@@ -62,6 +65,31 @@ def write_manifest(folder, count):
     return folder / "labels.csv"
 
 
+def write_tar_gz(folder, count, kind="gztar"):
+    (folder / "photos").mkdir()
+    return shutil.make_archive(folder / "packed", kind, write_folders(folder / "photos", count))
+
+
+def write_tar_xz(folder, count):
+    return write_tar_gz(folder, count, "xztar")
+
+
+def write_workbook(folder, count):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in [("id", "label"), *((index, index % CLASSES) for index in range(count))]:
+        book.active.append(row)
+    book.save(write_folders(folder, count) / "labels.xlsx")
+    return folder / "labels.xlsx"
+
+
+def write_jsonl(folder, count):
+    rows = ({"file_name": f"{i % CLASSES}/{i}.jpg", "label": i % CLASSES} for i in range(count))
+    (write_folders(folder, count) / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return folder
+
+
 def write_idx(folder, count, side=28, content=None):
     labels = (np.arange(count) % CLASSES).astype(np.uint8).tobytes()
     content = digits(count).tobytes() if content is None else content
@@ -101,6 +129,7 @@ def past_pixels(folder):
 
 def past_classes(folder):
     rows = "".join(f"{index}.jpg,class {index}\n" for index in range(MAX_CLASSES + 1))
+    (folder / "0.jpg").touch()
     (folder / "labels.csv").write_text(f"path,label\n{rows}")
     return folder / "labels.csv"
 
@@ -111,6 +140,31 @@ def past_zip(folder):
             archive.writestr(f"a/{index}.jpg", b"")
             archive.filelist[-1].file_size = 2**30
     return folder / "large.zip"
+
+
+def past_tar(folder):
+    """300 files of 1 GiB each, all zeros."""
+    member = tarfile.TarInfo("a/1.jpg")
+    member.size = 2**30
+    one = gzip.compress(member.tobuf()) + gzip.compress(bytes(2**24)) * 64
+    (folder / "large.tar.gz").write_bytes(one * 300)
+    return folder / "large.tar.gz"
+
+
+def past_workbook(folder):
+    with zipfile.ZipFile(folder / "large.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", bytes(300 * 2**20))
+    return folder / "large.xlsx"
+
+
+def past_parquet(folder):
+    """One large value, which every row repeats."""
+    import pyarrow.parquet
+
+    image = pyarrow.DictionaryArray.from_arrays([0] * 5000, [bytes(2**20)])
+    table = pyarrow.table({"image": image, "label": [0, 1] * 2500})
+    pyarrow.parquet.write_table(table, folder / "large.parquet", dictionary_pagesize_limit=2**21)
+    return folder
 
 
 def past_images(folder):
@@ -126,10 +180,14 @@ def past_loaded(folder):
 
 
 WRITERS = [
-    *(write_folders, write_zip, write_manifest),
+    *(write_folders, write_zip, write_tar_gz, write_tar_xz),
+    *(write_manifest, write_workbook, write_jsonl),
     *(write_idx, write_cifar, write_leaf, write_parquet),
 ]
-LIMITS = [past_pixels, past_classes, past_zip, past_images, past_file, past_loaded]
+LIMITS = [
+    *(past_pixels, past_classes, past_zip, past_tar, past_workbook, past_parquet),
+    *(past_images, past_file, past_loaded),
+]
 
 
 def peak_megabytes():

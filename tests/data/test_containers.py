@@ -144,7 +144,7 @@ def test_cifar_100_planes_and_names(tmp_path, load):
 def test_leaf_rows_may_name_files(write_images, load):
     root = write_images(*(f"raw/img/{i}.jpg" for i in range(4)))
     loaded = load(write_leaf(root, x=[f"{i}.jpg" for i in range(4)]))
-    assert loaded.images.hashes.tolist() == load(root / "raw").images.hashes.tolist()
+    assert loaded.images.hashes.tolist() == load(root, labels="top-folders").images.hashes.tolist()
 
 
 @pytest.mark.parametrize(
@@ -193,5 +193,5 @@ def test_shards_are_joined_but_configurations_are_not(tmp_path, listed):
 
 
 def test_heavy_libraries_are_not_imported():
-    code = "import sys, bns.data; print({'torch', 'pyarrow'} & {*sys.modules})"
+    code = "import sys, bns.data; print({'torch', 'pyarrow', 'openpyxl'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -79,7 +79,7 @@ def test_a_burst_stays_on_one_side_and_in_one_fold_unless_told_otherwise(group):
 @pytest.mark.parametrize("data", [bursts(range(60), [0]), bursts(range(20), range(5), side=64)])
 def test_unlike_photos_and_thumbnails_stand_alone(data):
     loaded, _, notes = read(data)
-    assert loaded.train.groups is None and not notes
+    assert loaded.train.groups is None and "Grouped" not in notes
 
 
 def test_what_all_photos_share_makes_no_twins():

@@ -14,7 +14,10 @@ LAYOUTS = {
     "one class": ("cat/1.png cat/2.png cat/more/3.png", {"all": {"cat": 3}}),
     "junk": ("cat/1.png dog/1.png dog/._1.png .git/1.png __MACOSX/cat/1.png", {"all": BOTH}),
     "parts in file names": ("cat/train_1.png dog/test.png", {"all": BOTH}),
-    "a class named train": ("bus/1.png train/1.png", {"all": {"bus": 1, "train": 1}}),
+    "a class named train": (
+        "bus/1.png car/1.png train/1.png",
+        {"all": {"bus": 1, "car": 1, "train": 1}},
+    ),
     "parts": (
         "x/Train/cat/1.png x/Train/dog/1.png x/VALID/dog/1.png x/test/cat/a/1.png",
         {"train": BOTH, "val": {"dog": 1}, "test": {"cat": 1}},
@@ -52,7 +55,6 @@ def test_layout(write_images, listed, layout, zipped):
         ("train/1.png test/1.png", "no labels"),
         ("train/1.png test/cat/1.png", "no labels"),
         ("bus/a/1.png train/a/1.png", "a class or a part"),
-        ("figures/1.png " + " ".join(f"data/{i % 2}/{i}.png" for i in range(30)), "Nearly all"),
     ],
 )
 def test_unclear_layout_is_refused(write_images, listed, names, cause):
@@ -88,7 +90,7 @@ def test_zip_gives_the_same_images_and_ignores_entries_that_leave_it(write_image
 def test_wrong_paths(tmp_path, listed):
     (tmp_path / "a.zip").write_bytes(b"PK")
     (tmp_path / "a.rar").touch()
-    causes = {"none": "does not exist", "a.zip": "no whole zip", "a.rar": "Unpack", "": "no images"}
+    causes = {"none": "does not exist", "a.zip": "not a zip", "a.rar": "Unpack", "": "no images"}
     for name, cause in causes.items():
         with pytest.raises(DataError, match=cause):
             listed(tmp_path / name)

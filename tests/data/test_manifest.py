@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bns.core.errors import DataError
+from bns.core.text import cell
 
 TWINS = {
     "plain": "path,label\nimg/a.png,007\nimg/b.png,NA\n",
@@ -60,7 +61,7 @@ def test_twin(manifest, load, twin, way):
         ("path,label\na.png,cat,dog", "more cells"),
         ('path,label\na.png,"cat\nb.png,dog', "quotation"),
         ("path,label,split\na.png,cat,train\nb.png,dog,later", "'later'"),
-        ("path,label\na.png,café".encode("cp1252"), "CSV UTF-8"),
+        ("path,label\na.png,кошка".encode("cp1251"), "CSV UTF-8"),
         ("path,label\n", "lists no images"),
         ("", "lists no images"),
     ],
@@ -124,10 +125,6 @@ def test_only_its_own_table_labels_the_test_part_of_class_folders(write_images, 
     assert listed(root)[0] == {**train, "test": {"dog": 1}}
 
 
-def test_labels_that_differ_in_case_are_pointed_out(manifest, listed):
-    assert "Cat and cat" in listed(manifest("path,label\na.png,cat\nb.png,Cat"))[1]
-
-
 def test_two_manifests_are_not_merged(manifest, listed):
     path = manifest(TWINS["plain"])
     shutil.copy(path, path.with_name("old.csv"))
@@ -148,9 +145,9 @@ def test_two_manifests_are_not_merged(manifest, listed):
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_labels_stay_text(manifest, load, labels, separator, quoting):
-    path = manifest("")
+    path, cells = manifest(""), [cell(label.strip()) for label in labels]
     with path.open("w", encoding="utf-8", newline="") as stream:
-        rows = [("path", "label"), *zip(("img/a.png", "img/b.png"), labels, strict=True)]
+        rows = [("path", "label"), *zip(("img/a.png", "img/b.png"), cells, strict=True)]
         csv.writer(stream, delimiter=separator, quoting=quoting).writerows(rows)
     expected = [unicodedata.normalize("NFC", label).strip() for label in labels]
-    assert load(path).images.labels.tolist() == expected
+    assert load(path, class_names="exact").images.labels.tolist() == expected

@@ -85,6 +85,25 @@ def test_class_names_count_only_while_the_numbers_mean_them(load):
     assert load(pets).images.labels.tolist() == ["0", "1", "1", "0"]
 
 
+def test_a_dataset_numbers_its_classes_itself(load):
+    pets = Pets()
+    pets.class_to_idx = {"cat": 1, "dog": 0}
+    assert load(pets).images.labels.tolist() == ["dog", "cat", "cat", "dog"]
+    pets.class_to_idx = {"cat": 0, "kitten": 0, "dog": 1}
+    with pytest.raises(DataError, match="two names one number"):
+        load(pets)
+
+
+def test_joined_datasets_must_number_their_classes_alike(load):
+    from torch.utils.data import ConcatDataset
+
+    other = Pets()
+    assert load(ConcatDataset([Pets(), other])).images.labels[4] == "cat"
+    other.classes = ("dog", "fox")
+    with pytest.raises(DataError, match="differently"):
+        load(ConcatDataset([Pets(), other]))
+
+
 def test_torch(load):
     import torch
     from torch.utils.data import Subset, TensorDataset

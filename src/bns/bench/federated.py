@@ -1,13 +1,14 @@
 """F-EMNIST and F-CelebA, the streams that come as LEAF files."""
 
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
-from bns.bench.reading import Reader, TaskImages, leaf_files, unpacked
+from bns.bench.reading import Reader, TaskImages, leaf_files
 from bns.core.errors import DataError
 from bns.core.images import Images
-from bns.data.files import reading
+from bns.data.files import File, Tree, reading
 
 _CELEBRITIES = 10
 
@@ -23,23 +24,23 @@ class _People(msgspec.Struct):
 
 
 def femnist(path: Path, reader: Reader, most: int | None = None) -> list[TaskImages]:
-    with unpacked(path) as folder:
+    with closing(Tree(path)) as tree:
         return [
-            TaskImages(train.stem, reader.whole(train), reader.whole(test))
-            for train, test in leaf_files(folder)[:most]
+            TaskImages(train.path.stem, reader.leaf(train, tree), reader.leaf(test, tree))
+            for train, test in leaf_files(tree)[:most]
         ]
 
 
 def fceleba(folder: Path, reader: Reader) -> list[TaskImages]:
     """The LEAF files name their pictures, which may lie anywhere under the folder."""
     pictures = {path.name: path for path in folder.rglob("*")}
-    files = leaf_files(folder)[0]
+    files = leaf_files(Tree(folder))[0]
 
-    def people(file: Path) -> _People:
+    def people(file: File) -> _People:
         with reading(file, msgspec.DecodeError):
-            return msgspec.json.decode(file.read_bytes(), type=_People)
+            return msgspec.json.decode(file.read(), type=_People)
 
-    def images(file: Path, listed: _People, user: str) -> Images:
+    def images(file: File, listed: _People, user: str) -> Images:
         if (person := listed.user_data.get(user)) is None:
             raise DataError(f"{file} lacks the user {user!r}. Use the files of one LEAF split.")
         if missing := [name for name in person.x if name not in pictures]:

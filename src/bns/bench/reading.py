@@ -1,20 +1,16 @@
 """Reads the datasets that streams are cut from."""
 
-import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from lzma import LZMAError
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from bns.core.errors import DataError
 from bns.core.events import Say
 from bns.core.images import ImageFormat, Images
-from bns.data import Data, Listing, class_order, clean, open_dataset, skipped_notes
-from bns.data.files import reading
+from bns.data import Data, Listing, ReadOptions, class_order, clean, open_dataset, skipped_notes
+from bns.data.files import File, Tree
+from bns.data.formats.leaf import read_leaf
 from bns.data.parts import part_mentioned
 from bns.tasks.loading import training_part
 
@@ -40,10 +36,13 @@ class Reader:
         with open_dataset(data) as dataset:
             return self._load(training_part(dataset))
 
+    def leaf(self, file: File, tree: Tree) -> Images:
+        return self._load(Listing(str(file), read_leaf(file, tree, ReadOptions())))
+
     def parts(self, path: Path) -> TaskImages:
         """Tested on `test`, or else on `val`. Every other part is for training."""
-        with unpacked(path) as folder, open_dataset(folder) as dataset:
-            for note in dataset.notes:
+        with open_dataset(path) as dataset:
+            for note in dataset.notes[1:]:  # What was left out.
                 self.say(note)
             parts = dict(dataset.parts)
             test = parts.pop("test", None) or parts.pop("val", None)
@@ -77,31 +76,21 @@ class Reader:
         return loaded.images
 
 
-@contextmanager
-def unpacked(path: Path) -> Iterator[Path]:
-    """A tar archive as a temporary folder, and anything else as it is."""
-    if not path.name.endswith((".tar", ".tar.gz", ".tgz", ".tar.xz")):
-        yield path
-        return
-    with TemporaryDirectory() as folder:
-        with reading(path, tarfile.TarError, LZMAError), tarfile.open(path) as archive:
-            archive.extractall(folder, filter="data")
-        yield Path(folder)
-
-
-def leaf_files(folder: Path) -> list[tuple[Path, Path]]:
+def leaf_files(tree: Tree) -> list[tuple[File, File]]:
     """Each LEAF training file with its test file, in file order."""
-    files = [Path(name) for name in class_order(map(str, folder.rglob("[!.]*.json")))]
-    train, test = (
-        [f for f in files if (part_mentioned(f.name) or part_mentioned(f.parent.name)) == part]
-        for part in ("train", "test")
-    )
+    by_name = {str(file): file for file in tree.files if file.path.suffix == ".json"}
+    files = [by_name[name] for name in class_order(by_name)]
+    train, test = ([f for f in files if _part(f.path) == part] for part in ("train", "test"))
     if not train or len(train) != len(test):
         raise DataError(
-            f"{folder} holds {len(train)} LEAF training files and {len(test)} test files. "
+            f"{tree.root} holds {len(train)} LEAF training files and {len(test)} test files. "
             "Name a folder with a test file for each training file."
         )
     return list(zip(train, test, strict=True))
+
+
+def _part(path: Path) -> str | None:
+    return part_mentioned(path.name) or part_mentioned(path.parent.name)
 
 
 def find_dataset(root: Path, *names: str) -> Path | None:

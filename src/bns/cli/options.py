@@ -14,7 +14,7 @@ DataPath = Annotated[
     Path,
     Argument(
         metavar="DATA",
-        help="Labelled images: class folders, a zip, a CSV manifest, IDX, LEAF JSON or Parquet.",
+        help="Labelled images: a folder, a zip or tar archive, a table of labels or a data file.",
     ),
 ]
 TaskName = Annotated[str | None, Option("--task", help="May be left out if the model has one.")]
@@ -29,14 +29,28 @@ Ray = Annotated[
 ]
 
 
-def _reading(kind: Any, text: str, default: object = None) -> tuple[Any, object]:
-    return Annotated[kind, Option(help=text, rich_help_panel="Reading DATA")], default
+def _reading(
+    kind: Any, text: str, default: object = None, metavar: str | None = None
+) -> tuple[Any, object]:
+    option = Option(help=text, metavar=metavar, rich_help_panel="Reading DATA")
+    return Annotated[kind, option], default
 
 
 _READ_OPTIONS = {
     "classes": _reading(str | None, "Use only these classes, as a,b,c."),
+    "include": _reading(list[str], "Read only the images that match. Repeatable.", [], "GLOB"),
+    "exclude": _reading(list[str], "Leave out the files that match. Repeatable.", [], "GLOB"),
+    "labels": _reading(
+        str | None,
+        "Where the labels are: folders, top-folders, subfolders, names (the start of each file's "
+        "name), tables, or one table in DATA.",
+    ),
     "image_column": _reading(str | None, "The column of images in a table."),
-    "label_column": _reading(str | None, "The column of labels in a table."),
+    "label_column": _reading(str | None, "The column of labels, or one-hot columns as a,b,c."),
+    "class_names": _reading(
+        str | None, "exact keeps every spelling apart; merged joins all that differ in letter case."
+    ),
+    "encoding": _reading(str | None, "Of a table or a zip's names, if not Unicode: cp1251, gbk..."),
     "group": _reading(
         str | None,
         "Keep alike images on one side of the split: a manifest's column, a pattern on the path "

@@ -1,28 +1,30 @@
-"""The files of a folder or a zip, seen alike. A zip is read in place."""
+"""The files of a folder or an archive, seen alike."""
 
 import os
 import re
-import unicodedata
-import zipfile
-import zlib
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from bns.core.errors import DataError
-from bns.data.limits import MAX_BLOCK_BYTES, MAX_ZIP_BYTES, check_bytes
+from bns.data.archives import ARCHIVE_SUFFIXES, DAMAGE, Entry, open_archive
+from bns.data.limits import MAX_BLOCK_BYTES, check_bytes
 
 T = TypeVar("T")
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm"),
+    *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".jp2"),
 )
-_SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_CLUTTER = re.compile(
+    r"(\._|~\$).*|\.\.|\.git|\.ds_store|__macosx|thumbs\.db|desktop\.ini|@eadir", re.IGNORECASE
+)
+"""What systems and programs leave beside people's files."""
+_HIDDEN = re.compile(r"\.\D")
+"""A dot before a digit starts a number, as in the calibre .22."""
 
 
 def is_image_name(name: str) -> bool:
@@ -32,8 +34,8 @@ def is_image_name(name: str) -> bool:
 @dataclass(frozen=True, slots=True)
 class File:
     path: Path
-    """As shown to the user; an entry of a zip lies below the zip's own path."""
-    entry: tuple[zipfile.ZipFile, zipfile.ZipInfo] | None = None
+    """As shown to the user; a file in an archive lies below the archive's own path."""
+    entry: Entry | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -57,10 +59,10 @@ class File:
 @contextmanager
 def reading(what: object, *also: type[Exception]) -> Iterator[None]:
     """Reports the failures of the disk and of decompression as the user's to put right."""
-    failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, zipfile.BadZipFile)
+    failures: tuple[type[Exception], ...] = (*DAMAGE, *also)
     try:
         yield
-    except failures + also as error:
+    except failures as error:
         raise DataError(
             f"{what} cannot be read: {error}. Check that it is whole and readable."
         ) from error
@@ -75,27 +77,31 @@ def existing(path: str | os.PathLike[str]) -> Path:
 
 
 class Tree:
-    """All that lies in a folder or a zip; for a single file, all that lies beside it."""
+    """All that lies in a folder or an archive; for a single file, all that lies beside it."""
 
-    def __init__(self, path: Path) -> None:
-        is_zip = path.suffix.lower() == ".zip" and not path.is_dir()
-        self._archive = _open_zip(path) if is_zip else None
-        self.single = None if is_zip or path.is_dir() else File(path)
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        is_archive = path.name.lower().endswith(ARCHIVE_SUFFIXES) and not path.is_dir()
+        self.single = None if is_archive or path.is_dir() else File(path)
         self.root = path.parent if self.single else path
         self._block: dict[Hashable, Any] = {}
+        self._computed: dict[Hashable, Any] = {}
+        self._encoding = encoding
+        self._archives: dict[Path, dict[str, File]] = {}
+        self._stack = ExitStack()
+        self._entries = self._archive(path) if is_archive else None
 
     def close(self) -> None:
         self._block.clear()
-        if self._archive:
-            self._archive.close()
+        self._stack.close()
 
-    @cached_property
+    @property
     def files(self) -> list[File]:
         """Sorted, and without hidden files."""
-        if self._archive:
-            return sorted(_entries(self._archive, self.root), key=lambda file: file.path.parts)
-        with reading(self.root):
-            return list(_walk(self.root, frozenset(), strict=not self.single))
+        return self._all[False]
+
+    @property
+    def hidden(self) -> list[File]:
+        return self._all[True]
 
     @cached_property
     def images(self) -> list[File]:
@@ -105,26 +111,24 @@ class Tree:
         """The folders between the root and `file`."""
         return file.path.parts[len(self.root.parts) : -1]
 
-    def at(self, path: Path) -> File | None:
-        if self._archive:
-            return self._by_path.get(os.path.normpath(path))
-        return File(path) if os.path.isfile(path) else None  # noqa: PTH113 (never raises)
+    def beside(self, file: File) -> list[File]:
+        near = map(File, sorted(self.root.iterdir())) if self.single else self.files
+        return [one for one in near if one.path.parent == file.path.parent and one != file]
 
-    def find(self, listed: str, beside: File) -> list[File]:
-        """The images that a path written in the file `beside` can mean."""
-        listed = listed.replace("\\", "/")
-        if exact := self.at(beside.path.parent / listed):
-            return [exact]
-        steps = _steps(listed)
-        if not re.match(r"/|[a-zA-Z]:/", listed):
-            # Tables leave out the images' folder, or begin with the name of their own.
-            found = self._by_ending.get(steps, [])
-            if found or steps[:1] != _steps(beside.path.absolute().parent.name):
-                return found
-        # A path from another machine counts if it ends in all of a file's path from here.
-        endings = ("/".join(steps[start:]) for start in range(1, len(steps)))
-        here = (self._by_folded_path.get(_steps(f"{beside.path.parent}/{end}")) for end in endings)
-        return next(([file] for file in here if file), [])
+    def within(self, file: File) -> str:
+        """The path from the root."""
+        return file.path.as_posix().removeprefix(self.root.as_posix() + "/")
+
+    def at(self, path: Path) -> File | None:
+        """The file at a path, which may lead through an archive, as those of `predict` do."""
+        if self._entries is not None:
+            return self._entries.get(os.path.normpath(path))
+        if os.path.isfile(path):  # noqa: PTH113 (never raises)
+            return File(path)
+        for depth, name in enumerate(path.parts[:-1], 1):
+            if name.lower().endswith(ARCHIVE_SUFFIXES) and self.at(Path(*path.parts[:depth])):
+                return self._archive(Path(*path.parts[:depth])).get(os.path.normpath(path))
+        return None
 
     def block(self, key: Hashable, unpack: Callable[[], T]) -> T:
         """Keeps the piece of a data file that was unpacked last, as rows are read in order."""
@@ -133,33 +137,35 @@ class Tree:
             self._block[key] = unpack()
         return self._block[key]
 
-    @cached_property
-    def _by_path(self) -> dict[str, File]:
-        return {os.path.normpath(file.path): file for file in self.files}
+    def once(self, compute: Callable[["Tree"], T]) -> T:
+        """Keeps what was worked out about these files, for every reading that is tried."""
+        if compute not in self._computed:
+            self._computed[compute] = compute(self)
+        return self._computed[compute]
 
     @cached_property
-    def _by_folded_path(self) -> dict[tuple[str, ...], File]:
-        return {_steps(file.path.as_posix()): file for file in self.images}
+    def _all(self) -> tuple[list[File], list[File]]:
+        found: tuple[list[File], list[File]] = [], []
+        with reading(self.root):
+            packed = sorted((self._entries or {}).values(), key=lambda file: file.path.parts)
+            for file in (
+                packed
+                if self._entries is not None
+                else _walk(self.root, frozenset(), strict=not self.single)
+            ):
+                found[any(map(_HIDDEN.match, file.path.parts[len(self.root.parts) :]))].append(file)
+        return found
 
-    @cached_property
-    def _by_ending(self) -> dict[tuple[str, ...], list[File]]:
-        index = defaultdict(list)
-        for file in self.images:
-            for name in file.path.name, file.path.stem:
-                steps = _steps("/".join((*self.folders(file), name)))
-                for start in range(len(steps)):
-                    index[steps[start:]].append(file)
-        return index
-
-
-def _steps(path: str) -> tuple[str, ...]:
-    """A path as Windows and macOS compare it."""
-    folded = unicodedata.normalize("NFC", path).casefold()
-    return tuple(step for step in folded.split("/") if step not in ("", "."))
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+    def _archive(self, path: Path) -> dict[str, File]:
+        if path not in self._archives:
+            files = {}
+            for name, entry in open_archive(path, self._encoding, self._stack).items():
+                steps = [step for step in re.split(r"[/\\]", name) if step not in ("", ".")]
+                if steps and name[-1] not in "/\\" and not any(map(_CLUTTER.fullmatch, steps)):
+                    file = File(path.joinpath(*steps), entry)
+                    files[os.path.normpath(file.path)] = file
+            self._archives[path] = files
+        return self._archives[path]
 
 
 def _walk(folder: Path, above: frozenset[Path], *, strict: bool) -> Iterator[File]:
@@ -169,39 +175,9 @@ def _walk(folder: Path, above: frozenset[Path], *, strict: bool) -> Iterator[Fil
     if not strict and not os.access(folder, os.R_OK | os.X_OK):  # A neighbour, not the data.
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if _is_hidden(entry.name):
+        if _CLUTTER.fullmatch(entry.name):
             continue
-        if entry.is_dir():
-            yield from _walk(folder / entry.name, above | {real}, strict=strict)
-        else:
+        if not entry.is_dir():
             yield File(folder / entry.name)
-
-
-def _open_zip(path: Path) -> zipfile.ZipFile:
-    try:
-        # macOS writes names in UTF-8 without saying so.
-        return zipfile.ZipFile(path, metadata_encoding="utf-8")
-    except (OSError, zipfile.BadZipFile, UnicodeDecodeError, NotImplementedError) as error:
-        raise DataError(
-            f"{path} is no whole zip with names in UTF-8: {error}. Unpack it and give the folder."
-        ) from error
-
-
-def _entries(archive: zipfile.ZipFile, root: Path) -> Iterator[File]:
-    check_bytes(root, sum(entry.file_size for entry in archive.infolist()), MAX_ZIP_BYTES)
-    for entry in archive.infolist():
-        name = entry.filename.replace("\\", "/")
-        steps = [step for step in name.split("/") if step not in ("", ".")]
-        if name.endswith("/") or not steps or any(map(_is_hidden, steps)):
-            continue
-        # zipfile unpacks the other methods without a bound on memory.
-        if entry.flag_bits & 1 or entry.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
-            raise DataError(
-                f"{root} has a password or an unusual compression. Unpack it and give the folder."
-            )
-        file = File(root.joinpath(*steps), (archive, entry))
-        check_bytes(file, entry.file_size, MAX_BLOCK_BYTES)
-        yield file
+        elif (is_shown := not _HIDDEN.match(entry.name)) or strict:
+            yield from _walk(folder / entry.name, above | {real}, strict=strict and is_shown)

@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path, PurePath, PurePosixPath
 
 from bns.core.errors import DataError
-from bns.data.labels import named_column
-from bns.data.samples import Part, ReadOptions, Sample
+from bns.data.samples import Parts, Sample
 from bns.data.wording import count, some
 
 NO_GROUPS = "none"
@@ -21,13 +20,6 @@ def wants_column(group: str | None) -> bool:
     return bool(group) and group != NO_GROUPS and not re.search(r"[{(*?\[\\/^]", group or "")
 
 
-def group_column(columns: Sequence[str], options: ReadOptions, where: object) -> int | None:
-    """A column's exact name wins over a pattern, as with `Patient (ID)`."""
-    if options.group and (options.group in columns or wants_column(options.group)):
-        return named_column(columns, options.group, where)
-    return None
-
-
 def group_name(cell: object) -> str:
     """Empty for an empty cell. Spellings that may be one name count as one, the safer mistake."""
     if cell is None or cell != cell:  # NaN
@@ -37,13 +29,11 @@ def group_name(cell: object) -> str:
     return number[1] if (number := re.fullmatch(r"0*(\d+)(\.0+)?", text)) else text
 
 
-def find_groups(
-    parts: dict[Part, list[Sample]], group: str, root: Path | None, notes: list[str]
-) -> dict[Part, list[Sample]]:
+def find_groups(parts: Parts, group: str, root: Path | None, notes: list[str]) -> Parts:
     """Gives each image that can be learned from its group's name, or an empty one."""
     learned = {part: samples for part, samples in parts.items() if part != "test"} or parts
     if all(sample.group is None for samples in learned.values() for sample in samples):
-        read = _reader(group)
+        read = group_reader(group)
         learned = {
             part: [sample._replace(group=read(_path(sample, root))) for sample in samples]
             for part, samples in learned.items()
@@ -77,7 +67,8 @@ def _path(sample: Sample, root: Path | None) -> str:
     return unicodedata.normalize("NFC", path.as_posix())
 
 
-def _reader(group: str) -> Callable[[str], str]:
+def group_reader(group: str) -> Callable[[str], str]:
+    """Gives the group of a path within DATA."""
     if group == NO_GROUPS:
         return lambda path: ""
     pattern = unicodedata.normalize("NFC", group)

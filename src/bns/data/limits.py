@@ -9,14 +9,16 @@ MAX_PIXELS = 120_000_000
 MAX_IMAGES = 5_000_000
 MAX_BLOCK_BYTES = 2 * GIB
 """What is unpacked in one piece: a file, or a row group of Parquet."""
-MAX_ZIP_BYTES = 256 * GIB
+MAX_ARCHIVE_BYTES = 256 * GIB
+MAX_WORKBOOK_BYTES = GIB // 4
+MAX_WORKBOOK_CELLS = 10_000_000
 MAX_LOADED_BYTES = 32 * GIB
 
 
 def check_bytes(what: object, size: int, limit: int) -> None:
     if size > limit:
         raise DataError(
-            f"{what} would unpack to {size / GIB:,.1f} GiB, and the limit is {limit // GIB} GiB. "
+            f"{what} would unpack to {size / GIB:,.2f} GiB, and the limit is {limit / GIB:g} GiB. "
             "Use fewer or smaller images, or divide it."
         )
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from bns.core.errors import DataError
 from bns.data.files import File
-from bns.data.labels import class_name
+from bns.data.labels import ClassNames, class_name
 from bns.data.limits import MAX_LOADED_BYTES, check_bytes, check_count
 from bns.data.prepare import UnreadableError
 from bns.data.samples import Sample, Source
@@ -28,7 +28,7 @@ def read_pair(images: Any, labels: Any) -> list[Sample]:
     check_count("The array", len(images))
     rows = zip(as_array(images), as_array(labels), strict=True)
     return [
-        sample_of(image, f"images[{row}]", _label(label, f"labels[{row}]"))
+        sample_of(image, f"images[{row}]", label_of(label, f"labels[{row}]"))
         for row, (image, label) in enumerate(rows)
     ]
 
@@ -41,7 +41,7 @@ def read_dataset(dataset: Any) -> list[Sample]:
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise DataError(f"{name} is a {type(item).__name__}. It must be (image, label).")
         # The image goes first: its shape gives away a loader that yields whole batches.
-        return sample_of(item[0], name)._replace(label=_label(item[1], name, names))
+        return sample_of(item[0], name)._replace(label=label_of(item[1], name, names))
 
     def fetch_again(row: int, label: str | None) -> Source:
         sample = labelled(row, _item(dataset, row))
@@ -128,18 +128,29 @@ def _channels_last(image: Any, name: str) -> np.ndarray:
     )
 
 
-def _label(value: Any, where: str, names: Sequence[object] = ()) -> str | None:
+def label_of(value: Any, where: str, names: ClassNames = ()) -> str | None:
     value = as_array(value)
     return class_name(value.tolist() if isinstance(value, np.ndarray) else value, where, names)
 
 
-def _class_names(dataset: Any) -> Sequence[object]:
+def _class_names(dataset: Any) -> ClassNames:
     while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # torch's Subset
         dataset = dataset.dataset
-    names = getattr(dataset, "classes", None)
-    # After a target transform, the numbers no longer count the names.
-    is_remapped = getattr(dataset, "target_transform", None) is not None
-    return list(names) if isinstance(names, Iterable) and not is_remapped else []
+    if hasattr(dataset, "cumulative_sizes"):  # torch's ConcatDataset
+        first, *others = map(_class_names, dataset.datasets)
+        if any(names != first for names in others):
+            raise DataError("The joined datasets number their classes differently. Make them one.")
+        return first
+    if getattr(dataset, "target_transform", None) is not None:
+        return ()  # The numbers no longer count the names.
+    if isinstance(numbers := getattr(dataset, "class_to_idx", None), Mapping):
+        if len(names := {number: name for name, number in numbers.items()}) < len(numbers):
+            raise DataError("The dataset's class_to_idx gives two names one number. Keep one.")
+        return names
+    listed = getattr(dataset, "classes", None)
+    if isinstance(listed, Mapping):
+        return listed if 0 in listed or 1 in listed else {n: name for name, n in listed.items()}
+    return dict(enumerate(listed)) if isinstance(listed, Iterable) else ()
 
 
 def _item(dataset: Any, row: int) -> Any:

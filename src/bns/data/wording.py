@@ -1,6 +1,7 @@
 """Phrases for notes and errors."""
 
-from collections.abc import Collection
+import glob
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 
@@ -16,3 +17,8 @@ def some(items: Collection[object], most: int = 3) -> str:
 def left_out(names: Collection[object], noun: str, why: str) -> list[str]:
     """A note, or none if nothing was left out."""
     return [f"Left out {count(len(names), noun)} {why}: {some(names)}."] if names else []
+
+
+def glob_of(steps: Iterable[str]) -> str:
+    """Matches just this path from the root of DATA, and is safe between single quotes."""
+    return "/" + glob.escape("/".join(steps)).replace("'", "?")

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from bns.core.errors import DataError
 from bns.data.files import File, Tree, reading
-from bns.data.labels import class_name, named_column
+from bns.data.formats.tables import named_column
+from bns.data.labels import class_name
 from bns.data.samples import ReadOptions, Sample
 
 _PIXEL_BYTES = 3 * 32 * 32

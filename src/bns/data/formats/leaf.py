@@ -12,7 +12,7 @@ from bns.core.errors import DataError
 from bns.data.files import File, Tree, reading
 from bns.data.labels import class_name
 from bns.data.limits import check_count
-from bns.data.listed import listed_sample
+from bns.data.paths import locate
 from bns.data.prepare import UnreadableError
 from bns.data.samples import ReadOptions, Sample, Source
 
@@ -43,7 +43,7 @@ def read_leaf(file: File, tree: Tree, options: ReadOptions | None) -> list[Sampl
         except (ValueError, msgspec.DecodeError) as error:
             return UnreadableError(f"it is no row of pixels and no file name: {error}")
         if isinstance(x, str):
-            return listed_sample(x, None, file, tree).fetch()
+            return locate([x], file, tree)[0] or UnreadableError("there is no such file")
         side = math.isqrt(len(x))
         if side**2 != len(x):
             return UnreadableError(f"its {len(x):,} values make no square image")
