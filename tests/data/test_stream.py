@@ -89,7 +89,7 @@ def test_one_decoding_gives_what_learning_sees_in_every_format(
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_nothing_in_a_folder_is_passed_over_in_silence(write_images, zipped):
-    root = write_images("a.png", "bare", "b.dat", "frame.0001")
+    root = write_images("a.png", "bare", "b.dat", "frame.0001", ".old/d.png")
     Image.fromarray(IMAGE).save(root / "c.jp2")
     Image.fromarray(IMAGE).save(root / "preview.dng", "TIFF")
     (root / "scan.dcm").write_bytes(b"")
@@ -106,3 +106,4 @@ def test_nothing_in_a_folder_is_passed_over_in_silence(write_images, zipped):
         "scan2": ".dcm files are not read; convert it to PNG or TIFF",
     }
     assert "2 files" in notes[0] and "cars.csv" in notes[0] and "notes" in notes[0]
+    assert "1 hidden image" in notes[1] and "d.png" in notes[1]

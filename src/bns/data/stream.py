@@ -75,7 +75,7 @@ def stream_images(
         batches = _one_ahead(batches)
     if (first := next(batches, None)) is None:
         cause = " ".join([f"There are no images in {some(paths) or 'the input'}.", *notes])
-        raise DataError(f"{cause} Give image files, or a folder or zip that holds some.")
+        raise DataError(f"{cause} Give image files, or a folder or archive that holds some.")
 
     def then_notes() -> Iterator[Batch]:
         yield from chain([first], batches)
@@ -131,15 +131,20 @@ def _decode(given: Iterator[Any], formats: list[ImageFormat], notes: list[str]) 
         else:
             for _, path in run:
                 with closing(Tree(existing(path))) as tree:
-                    others = []
-                    for name, done in rows(_samples_in(tree)):
-                        if isinstance(done[0], NoImageError) and not (
-                            tree.single or is_image_name(name)
-                        ):
-                            others.append(name)
-                        else:
-                            yield name, done
-                    notes += left_out(others, "file", "in no known image format")
+                    yield from _without_others(rows(_samples_in(tree)), tree, notes)
+
+
+def _without_others(rows: Iterator[_Row], tree: Tree, notes: list[str]) -> Iterator[_Row]:
+    """A folder's file gets no row if it is an image neither by its name nor by its content."""
+    others = []
+    for name, done in rows:
+        if tree.single or is_image_name(name) or not isinstance(done[0], NoImageError):
+            yield name, done
+        else:
+            others.append(name)
+    hidden = [] if tree.single else [file for file in tree.hidden if is_image_name(file.path.name)]
+    notes += left_out(others, "file", "in no known image format")
+    notes += left_out(hidden, "hidden image", "(rename what starts with a dot to use them)")
 
 
 def _kind(item: Any) -> Literal["memory", "image file", "collection"]:
