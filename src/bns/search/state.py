@@ -84,7 +84,7 @@ def probe_accuracy(trainer: Trainer, source: Source) -> float:
 
 
 def head_skill(trainer: Trainer, source: Source) -> float:
-    """Youden's J of the source's head, averaged over the classes that both tasks have.
+    """Youden's J of the source's head, averaged over the images of classes that both tasks have.
 
     A head that always gives one answer scores 0, however common that class is.
     """
@@ -99,4 +99,6 @@ def head_skill(trainer: Trainer, source: Source) -> float:
         said_N, is_N = answers_N == name, labels_N == name
         return said_N[is_N].mean() - said_N[~is_N].sum() / max(1, (~is_N).sum())
 
-    return float(np.mean([youden(name) for name in shared]))
+    return float(
+        np.average([*map(youden, shared)], weights=[(labels_N == c).sum() for c in shared])
+    )
