@@ -109,7 +109,7 @@ class Model:
         with self._store.writing() as change:
             upkeep.require_own_routes(change, "update")
             record = _task(change, task)
-            with open_dataset(data, read) as dataset:
+            with open_dataset(data, read, record.version.route.head.classes) as dataset:
                 context = self._context()
                 from bns.tasks.update import update
 
@@ -169,7 +169,7 @@ class Model:
         """On the `test` part of the data, else its `val` part, else all of it."""
         with self._store.reading() as snapshot:
             record = _task(snapshot, task)
-            with open_dataset(data, read) as dataset:
+            with open_dataset(data, read, record.version.route.head.classes) as dataset:
                 context = self._context()
                 from bns.inference.evaluation import evaluate
 

@@ -219,3 +219,25 @@ def test_the_licence_of_pretrained_weights_goes_with_them(bns, data, timm_folder
     ]
     assert all("cc-by-nc-4.0" in one.out for one in outputs)
     assert b"cc-by-nc-4.0" in Path("alone.onnx").read_bytes()
+
+
+def test_another_spelling_of_a_class_is_that_class(bns, tmp_path):
+    images, labels = pictures(["ok", "defect"], seed=1)
+    write_folders(tmp_path / "parts", images, labels)
+    bns("learn", "model", "parts", *QUICK[:-1], 0.5)
+    images, labels = pictures(["ok", "defect"], seed=2)
+    write_folders(tmp_path / "shouted", images, [label.upper() for label in labels])
+    assert json.loads(bns("evaluate", "model", "shouted", "--json").out)["accuracy"] == 1
+    updated = json.loads(bns("update", "model", "shouted", "--effort", 0.1, "--json").out)
+    assert (updated["accepted"], updated["classes"]) == (True, ["defect", "ok"])
+
+
+def test_predicts_own_csv_goes_back_into_update(bns, tmp_path):
+    classes = ["=a", "@b", "+5V"]
+    write_folders(tmp_path / "parts", *pictures(classes, seed=1))
+    bns("learn", "model", "parts", *QUICK[:-1], 0.5)
+    write_folders(tmp_path / "new", pictures(classes, seed=2)[0], ["unsorted"] * 60)
+    Path("labels.csv").write_text(bns("predict", "model", "new").out)
+    updated = json.loads(bns("update", "model", "labels.csv", "--json").out)
+    assert (updated["new_images"], updated["new_classes"]) == (60, [])
+    assert updated["held_out_accuracy"] == 1
