@@ -42,7 +42,7 @@ import torch
 
 from bns import BnsError
 from bns.baselines import Setup, Task, baselines
-from bns.bench.meters import hardware
+from bns.bench.environment import hardware
 from bns.bench.streams import Stream, load_stream
 from bns.core.events import ignore
 from bns.core.images import Images

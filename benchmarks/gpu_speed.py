@@ -19,7 +19,7 @@ import torch
 from train_speed import plain_network, train_plain, train_tuned, tuned_network
 
 from bns import BnsError
-from bns.bench.meters import hardware
+from bns.bench.environment import hardware
 from bns.bench.reading import TaskImages
 from bns.bench.streams import load_stream
 from bns.core.events import ignore

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 import bns
-from bns.bench.meters import peak_memory
+from bns.bench.environment import peak_memory
 
 SIDE, EACH, REPEATS = 16, 20, 3
 OPTIONS = {"network": "convnet", "image_size": SIDE, "effort": 0.05}

@@ -2,7 +2,8 @@
 
     python benchmarks/photos.py OUT SET... [--seeds 0 1 2] [--methods bns probe fine-tuning]
 
-Each SET has class folders under `train` and `test`. Finished figures in OUT are not made again.
+Each SET has class folders under `train` and `test`. Each finished run adds a line to
+OUT/photos.jsonl, and is not made again.
 The method `auto`, after `bns`, counts the test photos for which `--task auto` picks their own task.
 """
 
@@ -24,7 +25,8 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 import bns
-from bns.bench.meters import hardware
+from bns.bench.environment import hardware, running_code
+from bns.bench.run_log import append_lines
 from bns.networks.backbone import PHOTO_NETWORK
 from bns.training.hardware import mixed_precision
 from bns.training.objective import Objective
@@ -150,24 +152,30 @@ def main() -> None:
     asked = parser.parse_args()
     asked.out.mkdir(parents=True, exist_ok=True)
 
-    def kept(name: str, make: Callable[..., dict], *arguments: object) -> dict:
-        file = asked.out / f"{name}.json"
-        if not file.exists():
-            file.write_text(json.dumps(make(*arguments) | {"hardware": hardware(CPU)}) + "\n")
-        return json.loads(file.read_text())
+    file, code = asked.out / "photos.jsonl", running_code()
+
+    def kept(
+        method: str, make: Callable[..., dict], data: Path, *more: object, **key: object
+    ) -> dict:
+        key = {"set": data.name, "method": method, **key}
+        for line in map(json.loads, file.read_text().splitlines() if file.exists() else []):
+            if key.items() <= line.items():
+                return line
+        line = key | code | make(data, *more) | {"hardware": hardware(CPU)}
+        append_lines(file, [json.dumps(line).encode()])
+        return line
 
     def run(method: str, data: Path, seed: int) -> dict[str, float]:
-        name = f"{data.name}-{method}-{seed}"
         if method == "bns":
-            return kept(name, ours, data, bns.Model(asked.out / f"model-{seed}"), seed)
+            return kept(method, ours, data, bns.Model(asked.out / f"model-{seed}"), seed, seed=seed)
         if method == "auto":
-            return kept(name, picks, data, bns.Model(asked.out / f"model-{seed}"))
+            return kept(method, picks, data, bns.Model(asked.out / f"model-{seed}"), seed=seed)
         if method == "probe":
-            return kept(f"{data.name}-probe", probe, data)
+            return kept(method, probe, data)
         rate = asked.rate or tune_rate(
-            lambda rate: kept(f"{data.name}-rate-{rate}", try_rate, data, rate)["cost"]
+            lambda rate: kept("rate-trial", try_rate, data, rate, rate=rate)["cost"]
         )
-        return kept(name, fine_tuning, data, rate, seed)
+        return kept(method, fine_tuning, data, rate, seed, seed=seed, rate=rate)
 
     for method in asked.methods:
         for data in asked.sets:

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from bns.baselines import Learner
 from bns.bench import bench
-from bns.bench.campaign import CAMPAIGN
-from bns.bench.product import Bns
+from bns.bench.forms import Bns
 from bns.bench.reading import find_dataset
+from bns.bench.suite import SUITE
 
 CURVES = {"femnist": (3, (3, 10)), "cifar100-first10": (1, (10, 100))}
 """For each stream, the seeds and the values beside the default."""
@@ -28,7 +28,7 @@ def with_thrift(thrift: int) -> type[Learner]:
 def measure(stream: str, datasets: Path, out: Path) -> dict[str, tuple[float, float]]:
     """By label: the size in percent of separate networks, and the accuracy."""
     seeds, thrifts = CURVES[stream]
-    names, experiment = next(entry for entry in CAMPAIGN if entry[1].stream == stream)
+    names, experiment = next(entry for entry in SUITE if entry[1].stream == stream)
     methods = ("independent", "latest", "bns", *map(with_thrift, thrifts))
     data = find_dataset(datasets, *names)
     experiment = replace(experiment, data=data, seeds=seeds, methods=methods, settings={})

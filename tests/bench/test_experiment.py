@@ -6,29 +6,37 @@ import pytest
 from portalocker import Lock
 
 from bns import BnsError
-from bns.bench import bench
+from bns.bench import bench, splits, summarise
+from bns.bench.environment import running_code
 from bns.core.events import Progress
 
 pytestmark = pytest.mark.usefixtures("no_flips")
 
 
-def saved(path):
-    return json.loads(path.read_text())
+def saved(out, kind, **wanted):
+    lines = map(json.loads, (out / "runs.jsonl").read_text().splitlines())
+    return [line for line in lines if ({"kind": kind} | wanted).items() <= line.items()]
 
 
 def test_a_run_writes_its_splits_matrices_and_tables(quick, centroids, tmp_path):
     (result,) = bench(quick(centroids, seeds=2), tmp_path).results
     assert (result.method, result.seeds, result.acc, result.bwt) == ("centroids", 2, 100, 0)
     assert result.stored_parameters == 3 * 2 * 3 * 32 * 32
-    alone = [saved(tmp_path / f"seed-{s}/independent.json")["accuracy"][-1] for s in (0, 1)]
+    alone = [run["accuracy"][-1] for run in saved(tmp_path, "run", method="independent")]
     assert result.trans == pytest.approx(100 - sum(map(sum, alone)) / 6)
-    assert saved(tmp_path / "seed-1/centroids.json")["accuracy"] == [[100] * n for n in (1, 2, 3)]
-    first, second = (saved(tmp_path / f"seed-{seed}/splits.json") for seed in (0, 1))
+    (run,) = saved(tmp_path, "run", method="centroids", seed=1)
+    assert run["accuracy"] == [[100] * n for n in (1, 2, 3)]
+    assert running_code().items() <= run.items()
+    digests = [
+        {run["split"] for run in saved(tmp_path, "run", seed=seed, tuning=None)} for seed in (0, 1)
+    ]
+    assert list(map(len, digests)) == [1, 1] and digests[0] != digests[1]
+    first, second = (saved(tmp_path, "split", seed=seed) for seed in (0, 1))
     assert [split["task"] for split in first] == ["1", "2", "10"]
     assert first[0]["held_out"] != second[0]["held_out"]
     for suffix in "json", "csv", "md", "tex":
         assert "independent" in (tmp_path / f"results.{suffix}").read_text()
-    assert not list(tmp_path.rglob("*.work"))
+    assert not list(tmp_path.glob("*/"))
 
 
 def test_held_out_images_choose_the_settings_and_test_images_nothing(quick, centroids, tmp_path):
@@ -40,7 +48,7 @@ def test_held_out_images_choose_the_settings_and_test_images_nothing(quick, cent
 
 def test_each_seed_can_have_an_order_of_its_own(quick, centroids, tmp_path):
     bench(quick(centroids, shuffle=True, seeds=2), tmp_path)
-    orders = [[one["task"] for one in saved(file)] for file in tmp_path.glob("*/splits.json")]
+    orders = [[one["task"] for one in saved(tmp_path, "split", seed=seed)] for seed in (0, 1)]
     assert orders[0] != orders[1]
     assert sorted(orders[0]) == sorted(orders[1]) == ["1", "10", "2"]
 
@@ -69,9 +77,11 @@ def test_an_interrupted_run_goes_on_from_its_last_task(quick, tmp_path):
         "seed-0/ewc: task 3 of 3"
     ]
     bench(experiment, tmp_path / "whole")
-    stopped, whole = (saved(tmp_path / one / "seed-0/ewc.json") for one in ("stopped", "whole"))
+    (stopped,), (whole,) = (
+        saved(tmp_path / one, "run", method="ewc") for one in ("stopped", "whole")
+    )
     assert stopped["accuracy"] == whole["accuracy"]
-    assert len(stopped["seconds"]) == 3
+    assert (len(stopped["seconds"]), stopped["resumed_from"]) == (3, [])
 
 
 def test_a_folder_never_mixes_unlike_runs(quick, centroids, tmp_path):
@@ -81,9 +91,42 @@ def test_a_folder_never_mixes_unlike_runs(quick, centroids, tmp_path):
         bench(replace(experiment, effort=0.5, shuffle=True), tmp_path)
     with pytest.raises(BnsError, match="same --set"):
         bench(replace(experiment, settings={"centroids.sign": 2}), tmp_path)
-    (tmp_path / "seed-0/centroids.json").write_text("{")
-    with pytest.raises(BnsError, match=r"centroids\.json is damaged"):
-        bench(experiment, tmp_path)
+
+
+def test_a_changed_splitter_is_refused_before_it_adds_a_run(
+    quick, centroids, tmp_path, monkeypatch
+):
+    bench(quick("latest"), tmp_path)
+    before, choose = (tmp_path / "runs.jsonl").read_bytes(), splits.choose_held_out
+    monkeypatch.setattr(
+        splits, "choose_held_out", lambda images, **how: choose(images, **how | {"seed": 99})
+    )
+    with pytest.raises(BnsError, match=r"seed 0 .* held out other images"):
+        bench(quick(centroids), tmp_path)
+    assert (tmp_path / "runs.jsonl").read_bytes() == before
+    assert bench(quick("latest"), tmp_path).results, "finished runs still report"
+
+
+def test_runs_of_different_splits_are_never_paired(quick, centroids, tmp_path, monkeypatch):
+    def interrupt(event):
+        if event == Progress("seed-0/nearest: task 2 of 3"):
+            raise KeyboardInterrupt
+
+    here, there = tmp_path / "here", tmp_path / "there"
+    with pytest.raises(KeyboardInterrupt):
+        bench(quick("latest", "nearest"), here, listener=interrupt)
+    monkeypatch.setattr(splits, "_flips_help", lambda *arguments: True)
+    bench(quick("independent"), there)
+    (there / "seed-0").mkdir()
+    (here / "seed-0/nearest.work").rename(there / "seed-0/nearest.work")
+    with pytest.raises(BnsError, match=r"checkpoint\.safetensors is of another split"):
+        bench(quick("nearest"), there)
+    with (here / "runs.jsonl").open("ab") as file:
+        file.write((there / "runs.jsonl").read_bytes())
+    for act in summarise, lambda out: bench(quick(centroids), out):
+        with pytest.raises(BnsError, match=r"seed 0 .* latest had another split"):
+            act(here)
+    assert not centroids.learned
 
 
 def test_a_folder_in_use_or_unwritable_is_refused(quick, tmp_path):

@@ -5,22 +5,25 @@ from pathlib import Path
 
 import pytest
 
-from bns.bench import campaign, records, summarise
-from bns.bench.methods import enter, find
-from bns.bench.metrics import interval, metrics
-from bns.bench.published import published
-from bns.bench.records import CONDITIONS, Conditions, Run
+from bns.bench import suite, summarise
+from bns.bench.methods import configure, find
+from bns.bench.run_log import RunLog
+from bns.bench.schema import Conditions, Run
+from bns.bench.summary import interval, metrics, published
 from bns.bench.tables import tables, write_tables
 from bns.core.route import Architecture
 
 
-def write_runs(out, finals, stream="femnist", network="mlp", stores="a network", on="abacus"):
+def write_runs(
+    out, finals, stream="femnist", network="mlp", stores="a network", on="abacus", **more
+):
     """`finals` has each method's last accuracy on both of two tasks, seed by seed."""
     architecture = Architecture(network, 1, 28)
     conditions = Conditions(
         stream=stream, architecture=architecture, effort=1.0, shuffle=False, data=""
     )
-    records.write(out / CONDITIONS, conditions)
+    log = RunLog(out)
+    log.start(conditions)
     for method, accuracies in finals.items():
         for seed, final in enumerate(accuracies):
             run = Run(
@@ -34,8 +37,9 @@ def write_runs(out, finals, stream="femnist", network="mlp", stores="a network",
                 epochs=[3, 4],
                 seconds=[1.0, 2.0],
                 actions=[["new", "new"], ["reuse+mask", "reuse"]],
+                **more,
             )
-            records.write(out / f"seed-{seed}/{method}.json", run)
+            log.add(run)
     return summarise(out)
 
 
@@ -63,7 +67,8 @@ def test_a_result_is_a_mean_over_seeds_beside_the_papers_figure(tmp_path):
     assert (ours.acc, ours.acc_sd, ours.trans) == (52, pytest.approx(8**0.5), 11)
     assert (ours.seconds, ours.epochs, ours.actions) == (3, (3, 4), {"reuse": 100, "mask": 50})
     assert (ours.published.acc, published("femnist", "bns-paper-none").acc) == (60.38, 57.75)
-    assert write_runs(tmp_path, {}, network="convnet").results[1].published is None
+    other = write_runs(tmp_path / "other", {"bns-paper": [50]}, network="convnet")
+    assert other.results[0].published is None
 
 
 def test_the_tables_give_the_settings_of_the_methods_that_have_any(tmp_path):
@@ -89,30 +94,36 @@ def test_a_users_text_stays_text_in_every_format(tmp_path):
     assert latex.count(r"\textgreater{}\_\textbackslash{}input\{x\}\%\textbackslash{}n") == 2
 
 
-def test_the_page_says_what_was_not_run_and_what_fell_short(tmp_path):
-    write_runs(tmp_path / "femnist", {"hat": [50, 51], "bns-paper": [61, 62.1], "gem": [52]})
-    page = campaign.page(campaign.gather_reports(tmp_path))
-    rows = {}
-    for line in page.splitlines():
-        name, *cells = line.strip("| ").split(" | ")
-        rows.setdefault(name, cells)
-    hat = dict(zip(rows["method"], rows["hat"], strict=True))
-    assert hat["femnist"] == "50.50 ± 0.71, short (56.02)"
-    assert (hat["mnist-5"], hat["mixed"]) == ("not run (99.74)", "not run")
-    assert hat["fceleba"] == "not measured (59.82)"
-    assert "52.00 (53.82)" in rows["gem"]
-    assert "+11.05, win" in rows["BNS beats HAT"]
-    assert set(rows["The similarity state helps"][1:]) == {"not run"}
-    assert "abacus" in page
+def test_the_page_prints_only_what_was_run_and_says_where_it_is_from(tmp_path):
+    rivals = {"hat": [50, 51], "gem": [52], "joint": [90]}
+    write_runs(tmp_path / "femnist", rivals, commit="a" * 40)
+    ours = {
+        "commit": "b" * 40,
+        "dirty": True,
+        "resumed_from": ("ccccccc",),
+        "note": "An *old* rule.",
+    }
+    write_runs(tmp_path / "femnist", {"bns-paper": [61, 62.1]}, **ours)
+    page = suite.markdown_page(suite.gather_reports(tmp_path))
+    lines = page.splitlines()
+    header, _, row, *_ = (line for line in lines if line.startswith("|"))
+    assert header == "| stream | bns-paper | the paper's BNS | hat | best rival |"
+    assert row == "| femnist | 61.55 ± 0.78 | 60.38 | 50.50 ± 0.71 | 52.00, gem |"
+    assert "| 50.50 ± 0.71 (56.02), short |" in page and "| 52.00 (53.82) |" in page
+    assert {"| stream | BNS beats HAT |", "| femnist | +11.05, win |"} < {*lines}
+    assert "- Commits of the forms of BNS: ccccccc, bbbbbbb-dirty." in lines
+    assert "- Commits of the other methods: aaaaaaa." in lines
+    assert r"- bns-paper: An \*old\* rule." in lines
+    assert "abacus" in page and "mnist-5" not in page
 
 
-def test_every_experiment_of_the_campaign_names_real_methods_and_settings():
-    for _, experiment in campaign.CAMPAIGN:
-        entrants = enter(find(experiment.methods, grey=True), experiment.settings)
-        assert [entrant.name for entrant in entrants] == list(experiment.methods)
+def test_every_experiment_of_the_suite_names_real_methods_and_settings():
+    for _, experiment in suite.SUITE:
+        methods = configure(find(experiment.methods, grey=True), experiment.settings)
+        assert [method.name for method in methods] == list(experiment.methods)
 
 
 def test_the_results_page_is_that_of_the_committed_runs():
     root = Path(__file__).parents[2]
-    page = campaign.page(campaign.gather_reports(root / "results"))
+    page = suite.markdown_page(suite.gather_reports(root / "results"))
     assert (root / "docs/results.md").read_text(encoding="utf-8") == page

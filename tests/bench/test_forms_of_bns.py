@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,8 @@ from bns.api import Model
 from bns.baselines import Setup
 from bns.bench import splits
 from bns.bench.methods import methods
-from bns.bench.records import Conditions
+from bns.bench.run_log import RunLog
+from bns.bench.schema import Conditions
 from bns.bench.streams import load_stream
 from bns.core.events import ignore
 from bns.search.search import Search
@@ -44,7 +44,8 @@ def divide(stream, setup, tmp_path):
     conditions = Conditions(
         stream="own/", architecture=stream.architecture, effort=0.01, shuffle=False, data=""
     )
-    return lambda: splits.divide(stream, setup, conditions, tmp_path / "s.json", ignore)
+    RunLog(tmp_path).start(conditions)
+    return lambda: splits.split_stream(stream, setup, RunLog(tmp_path), ignore)
 
 
 @pytest.fixture
@@ -132,11 +133,10 @@ def test_flips_are_chosen_by_the_search_once_and_reach_the_task(divide, tmp_path
 
     monkeypatch.setattr(Search, "run", watched)
     for _ in range(2):
-        lessons = divide()
-        assert [task.flips for task, _ in lessons] == [
+        scored = divide()
+        assert [task.flips for task, _ in scored] == [
             result.recipe.augmentation.flip for result in verdicts
         ]
-    recorded = json.loads((tmp_path / "s.json").read_text())
-    assert [one["flips"] for one in recorded] == [
+    assert [split.flips for split in RunLog(tmp_path).splits(7)] == [
         result.recipe.augmentation.flip for result in verdicts
     ]

@@ -201,18 +201,16 @@ def test_bench_gives_the_same_runs(tmp_path):
     with mock.patch.object(Executor, "run", side_effect=AssertionError("trained here")):
         bench(experiment, tmp_path / "spread", ray="auto", listener=remove_the_method)
     assert figures(tmp_path / "spread") == figures(tmp_path / "alone")
-    assert {"tuning/mine-2.json", "seed-0/bns.json"} < figures(tmp_path / "spread").keys()
+    made = {(line.get("method"), line.get("tuning")) for line in figures(tmp_path / "spread")}
+    assert {("mine", 2), ("bns", None)} < made
     assert "mine" in (tmp_path / "spread/results.md").read_text()
     assert ray.is_initialized() and not (tmp_path / "mine.py").exists()
 
 
 def figures(out):
-    def timeless(record):
-        measured = ("seconds", "cpu_seconds", "peak_memory")
-        return record | dict.fromkeys(measured) if isinstance(record, dict) else record
-
-    files = {file.relative_to(out).as_posix(): file for file in out.glob("*/*")}
-    return {name: timeless(json.loads(file.read_text())) for name, file in files.items()}
+    measured = dict.fromkeys(("seconds", "cpu_seconds", "peak_memory", "commit", "dirty"))
+    lines = (json.loads(line) | measured for line in (out / "runs.jsonl").read_text().splitlines())
+    return sorted(lines, key=str)
 
 
 def test_another_release_on_a_worker_is_refused(monkeypatch):

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from dataclasses import replace
-from urllib.parse import quote
 
 import numpy as np
 from store.tiny import digest, make_task
 
-from bns.bench import records
-from bns.bench.records import CONDITIONS, Conditions, Run, Split
+from bns.bench.run_log import RunLog
+from bns.bench.schema import Conditions, Run, Split
 from bns.core.plan import Action, Choice
 from bns.core.records import Attempt, Memory
 from bns.core.route import Architecture
@@ -78,7 +77,7 @@ def write_conditions(folder, stream="femnist", shuffle=False):
     conditions = Conditions(
         stream=stream, architecture=architecture, effort=1.0, shuffle=shuffle, data=""
     )
-    records.write(folder / CONDITIONS, conditions)
+    RunLog(folder).start(conditions)
 
 
 def write_run(folder, method, accuracy, seed=0, **changes):
@@ -93,9 +92,7 @@ def write_run(folder, method, accuracy, seed=0, **changes):
         epochs=[3] * len(accuracy),
         seconds=[1.0] * len(accuracy),
     )
-    records.write(
-        folder / f"seed-{seed}/{quote(method, safe='')[:60]}.json", replace(run, **changes)
-    )
+    RunLog(folder).add(replace(run, **changes))
 
 
 def write_results(folder, methods, tasks, stream="femnist"):
@@ -103,8 +100,8 @@ def write_results(folder, methods, tasks, stream="femnist"):
     rng = np.random.default_rng(0)
     write_conditions(folder, stream)
     sizes = {"training_images": 9, "test_images": 9, "flips": False, "held_out": []}
-    splits = [Split(task=name, classes=("a", "b"), **sizes) for name in tasks]
-    records.write(folder / "seed-0/splits.json", splits)
+    for position, name in enumerate(tasks):
+        RunLog(folder).add(Split(seed=0, position=position, task=name, classes=("a", "b"), **sizes))
     when_new = rng.uniform(88, 100, len(tasks))
     for place, method in enumerate(methods):
         forgetting = rng.uniform(0, 40 if place % 4 == 1 else 2) / len(tasks)

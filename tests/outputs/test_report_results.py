@@ -15,6 +15,7 @@ from store.tiny import make_task, numbered
 
 from bns import BnsError
 from bns.bench.page import stream_folders, write_report
+from bns.bench.run_log import RunLog
 from bns.cli.page import report
 from bns.outputs.report import result_charts
 from bns.store import Store
@@ -106,9 +107,9 @@ def test_a_model_with_results_inside_is_still_a_model(folder, tmp_path):
     ("spoil", "message"),
     [
         (lambda folder: shutil.rmtree(folder), "holds no benchmark"),
-        (lambda folder: [one.unlink() for one in folder.glob("seed-*/*")], "No run in"),
-        (lambda folder: (folder / "seed-0/bns.json").write_text("{"), "bns.json is damaged"),
-        (lambda folder: (folder / "seed-0/hat.json").mkdir(), "Cannot read"),
+        (lambda folder: RunLog(folder).drop(["independent", "joint", "bns"]), "No run in"),
+        (lambda folder: (folder / "runs.jsonl").write_text("{"), r"Line 1 of .* is damaged"),
+        (lambda folder: (folder / "conditions.json").mkdir(), "Cannot read"),
         (lambda folder: write_run(folder, "hat", [[50]]), "differ in their number of tasks"),
     ],
 )
@@ -121,4 +122,4 @@ def test_a_bad_folder_gets_one_message_and_no_page(folder, tmp_path, spoil, mess
 
 def test_the_page_never_replaces_a_result(folder):
     with pytest.raises(BnsError, match=r"ends in \.html"):
-        write_report(folder, folder / "seed-0/bns.json")
+        write_report(folder, folder / "runs.jsonl")

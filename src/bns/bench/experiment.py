@@ -1,19 +1,18 @@
 """`bench`: methods on one stream, over seeds. What is finished in the folder is not run again."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from portalocker import AlreadyLocked, Lock
-
 from bns.baselines import Learner
-from bns.bench import records
-from bns.bench.course import Course
-from bns.bench.methods import REFERENCE, Entrant, enter, find
-from bns.bench.records import CONDITIONS, Conditions
+from bns.bench.environment import running_code
+from bns.bench.grid import RunGrid
+from bns.bench.methods import REFERENCE, MethodSpec, configure, find
+from bns.bench.run_log import RunLog, holds_benchmark, locked
+from bns.bench.schema import Conditions
 from bns.bench.streams import STREAMS, Stream, load_stream
 from bns.bench.summary import Report, summarise
 from bns.bench.tables import write_tables
@@ -22,6 +21,9 @@ from bns.core.errors import BnsError
 from bns.core.events import Listener, ignore
 from bns.options import Request
 from bns.training.hardware import choose_device
+
+Runner = Callable[[RunGrid, Sequence[MethodSpec], range, Listener], Iterator[None]]
+"""Makes the missing runs of these methods and seeds, and yields as the log gains each."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,82 +57,86 @@ def bench(
     listener: Listener = ignore,
 ) -> Report:
     """Reports the methods and seeds asked for. The tables in `out` cover all that it holds."""
+    running_code()  # Now, while the checkout is still the code that was loaded.
     out, chosen_device = Path(out), choose_device(device)
     stream = load_stream(experiment.stream, experiment.data, experiment.network, listener)
     grey = stream.architecture.channels == 1
     asked = find(experiment.methods, grey=grey)
-    entrants = enter(find([REFERENCE], grey=grey) | asked, experiment.settings)
+    methods = configure(find([REFERENCE], grey=grey) | asked, experiment.settings)
     conditions = _conditions(experiment, stream)
-    course = Course(stream, conditions, chosen_device, out)
-    with _runner(course, ray, device, listener) as runner, _claimed(out):
-        _agree(out / CONDITIONS, conditions)
-        for _ in runner(entrants, range(experiment.seeds)):
+    with _runner(ray, device, listener) as runner, locked(out):
+        log = RunLog(out)
+        log.start(conditions)
+        grid = RunGrid(stream, conditions, chosen_device, log)
+        for _ in runner(grid, methods, range(experiment.seeds), listener):
             write_tables(summarise(out), out)
     return summarise(out, list(asked), experiment.seeds)
 
 
+def drop_runs(folders: Mapping[str, Path], methods: Collection[str]) -> dict[str, int]:
+    """Deletes the methods' runs from each stream's folder, so that `bench` makes them again.
+
+    It returns how many finished runs each stream has lost.
+    """
+    logs = {name: RunLog(folder) for name, folder in folders.items() if holds_benchmark(folder)}
+    known = set()
+    for name, log in logs.items():
+        if log.conditions and log.conditions.stream != _stream_name(name):
+            raise BnsError(
+                f"{log.folder} holds runs of {log.conditions.stream}, not of {name}. Check --out."
+            )
+        known |= {*(run.method for run in log.runs.values()), *log.checkpoints().values()}
+    if unknown := [method for method in methods or [""] if method not in known]:
+        raise BnsError(
+            f"There are no runs of {unknown[0]!r} to drop. Check --out, which has runs of: "
+            f"{', '.join(sorted(known)) or 'no method'}."
+        )
+    with ExitStack() as locks:  # All first, so that a busy stream stops the whole command.
+        for log in logs.values():
+            locks.enter_context(locked(log.folder))
+        dropped = {name: RunLog(log.folder).drop(methods) for name, log in logs.items()}
+        for log in logs.values():
+            write_tables(summarise(log.folder), log.folder)
+    return dropped
+
+
 @contextmanager
-def _runner(
-    course: Course, ray: str | None, device: str | None, listener: Listener
-) -> Iterator[Callable[[Sequence[Entrant], range], Iterator[None]]]:
-    """What makes the missing runs. It yields whenever the folder may hold one more."""
+def _runner(ray: str | None, device: str | None, listener: Listener) -> Iterator[Runner]:
     if ray is None:
-        yield partial(_in_turn, course, listener)
+        yield _run_in_turn
         return
-    from bns.bench.spread import spread
+    from bns.bench.distributed import run_on_cluster
     from bns.cluster.pool import open_pool
 
     with open_pool(ray, listener, gpus=device != "cpu") as pool:
-        yield partial(spread, pool, course, listener)
+        yield partial(run_on_cluster, pool)
 
 
-def _in_turn(
-    course: Course, listener: Listener, entrants: Sequence[Entrant], seeds: range
+def _run_in_turn(
+    grid: RunGrid, methods: Sequence[MethodSpec], seeds: range, listener: Listener
 ) -> Iterator[None]:
     for seed in seeds:
-        for entrant in entrants:
-            for entry in course.tuning(entrant):
-                course.follow(entry, listener)
-            course.follow(course.tuned(entrant, seed), listener)
+        for method in methods:
+            for spec in grid.tuning(method):
+                grid.run(spec, listener)
+            grid.run(grid.tuned(method, seed), listener)
             yield
+
+
+def _stream_name(given: str) -> str:
+    """A folder keeps a slash, so that it is never taken for the paper's stream of the same name."""
+    if given in STREAMS:
+        return given
+    return f"{Path(given).resolve().name}/".encode(errors="backslashreplace").decode()
 
 
 def _conditions(experiment: Experiment, stream: Stream) -> Conditions:
     hashes = [images.fingerprint() for task in stream.tasks for images in (task.train, task.test)]
-    # A folder keeps a slash, so that it is never taken for the paper's stream of the same name.
-    name = experiment.stream
-    if name not in STREAMS:
-        name = f"{Path(name).resolve().name}/".encode(errors="backslashreplace").decode()
     return Conditions(
-        stream=name,
+        stream=_stream_name(experiment.stream),
         architecture=stream.architecture,
         effort=experiment.effort,
         shuffle=experiment.shuffle,
         always_flip=experiment.always_flip,
         data=digest_of("".join(hashes).encode()),
     )
-
-
-def _agree(file: Path, now: Conditions) -> None:
-    then = records.read(file, Conditions) or now
-    names = (one.name for one in fields(Conditions))
-    if changed := [name for name in names if getattr(then, name) != getattr(now, name)]:
-        raise BnsError(
-            f"The runs in {file.parent} differ from this one in: {', '.join(changed)}. "
-            f"Repeat what {file.name} there records, or give another --out."
-        )
-    records.write(file, now)
-
-
-@contextmanager
-def _claimed(out: Path) -> Iterator[None]:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        with Lock(out / ".lock", "ab", timeout=0):
-            yield
-    except AlreadyLocked:
-        raise BnsError(f"Another benchmark is running in {out}. Give another --out.") from None
-    except OSError as error:
-        raise BnsError(
-            f"Cannot write to {out}: {error}. Make room there, or give another --out."
-        ) from error

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta
 
 from bns.baselines import Learner, baselines
+from bns.bench.forms import Bns, BnsPaper
 from bns.bench.literal import BnsLiteral
-from bns.bench.product import Bns, BnsPaper
 from bns.core.errors import BnsError
 from bns.options import Ablation
 
@@ -31,7 +31,9 @@ _OTHER_RANGES: dict[type, Any] = {
 
 
 @dataclass(frozen=True)
-class Entrant:
+class MethodSpec:
+    """A method as it is run: its name, its class, and the settings that tuning chooses among."""
+
     name: str
     learner: type[Learner]
     grid: list[dict[str, Any]]
@@ -60,12 +62,12 @@ def find(asked: Sequence[str | type[Learner]], *, grey: bool) -> dict[str, type[
     return dict(_find(one, methods(grey=grey)) for one in asked)
 
 
-def enter(chosen: Mapping[str, type[Learner]], pins: Mapping[str, object]) -> list[Entrant]:
-    """`pins` fix settings, each named as "method.setting"."""
-    for pin in pins:
-        if pin.partition(".")[0] not in chosen:
-            raise BnsError(f"--set {pin} names no method of this run. Write it as ewc.strength=50.")
-    return [Entrant(name, kind, _grid(name, kind, pins)) for name, kind in chosen.items()]
+def configure(chosen: Mapping[str, type[Learner]], fixed: Mapping[str, object]) -> list[MethodSpec]:
+    """Each of the `fixed` settings is named as "method.setting"."""
+    for key in fixed:
+        if key.partition(".")[0] not in chosen:
+            raise BnsError(f"--set {key} names no method of this run. Write it as ewc.strength=50.")
+    return [MethodSpec(name, kind, _grid(name, kind, fixed)) for name, kind in chosen.items()]
 
 
 def _find(
@@ -84,15 +86,15 @@ def _find(
         found = runpy.run_path(file).get(name)
     if not (isinstance(found, type) and issubclass(found, Learner)):
         raise BnsError(f"{asked} is no subclass of bns.baselines.Learner. Check its name and base.")
-    if (name := found.__name__.lower()) in (*known, "splits"):
+    if (name := found.__name__.lower()) in known:
         raise BnsError(f"The name {name!r} is taken. Give the class {found.__name__} another.")
     return name, found
 
 
-def _grid(method: str, learner: type[Learner], pins: Mapping[str, object]) -> list[dict[str, Any]]:
+def _grid(method: str, learner: type[Learner], given: Mapping[str, object]) -> list[dict[str, Any]]:
     examples, fixed = {**learner.optional, **learner.grid[0]}, {}
-    for pin, value in pins.items():
-        owner, _, name = pin.partition(".")
+    for key, value in given.items():
+        owner, _, name = key.partition(".")
         if owner != method:
             continue
         if name not in examples:
@@ -104,6 +106,6 @@ def _grid(method: str, learner: type[Learner], pins: Mapping[str, object]) -> li
         try:
             fixed[name] = msgspec.convert(value, allowed, strict=False)
         except msgspec.ValidationError as error:
-            raise BnsError(f"--set {pin} cannot be {value!r}. {error}.") from error
+            raise BnsError(f"--set {key} cannot be {value!r}. {error}.") from error
     grid = [{**settings, **fixed} for settings in learner.grid]
     return [settings for index, settings in enumerate(grid) if settings not in grid[:index]]

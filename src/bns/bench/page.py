@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from bns.bench import records
 from bns.bench.methods import REFERENCE
-from bns.bench.records import CONDITIONS, Run, Split
+from bns.bench.run_log import RunLog, holds_benchmark
+from bns.bench.schema import Run
 from bns.bench.streams import STREAMS
 from bns.bench.summary import Report, Result, summarise
 from bns.bench.tables import Table, figure, tables
@@ -30,11 +30,8 @@ def write_report(results: str | os.PathLike[str], out: str | os.PathLike[str]) -
     results, out = Path(results), Path(out)
     if out.suffix.lower() not in (".html", ".htm"):  # So that it never replaces a result.
         raise BnsError(f"{out} is no name for a page. Give one that ends in .html.")
-    try:
-        reports = {folder: summarise(folder) for folder in stream_folders(results) or [results]}
-        streams = [_describe(folder, report) for folder, report in reports.items()]
-    except OSError as error:
-        raise BnsError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
+    reports = {folder: summarise(folder) for folder in stream_folders(results) or [results]}
+    streams = [_describe(folder, report) for folder, report in reports.items()]
     if not any(stream.methods for stream in streams):
         raise BnsError(f"No run in {results} has finished. Let `bns bench` go on, then try again.")
     write_file(out, results_page(streams, _overview(reports)).encode())
@@ -44,9 +41,11 @@ def stream_folders(results: Path) -> list[Path]:
     """The paper's streams first. A model has none, whatever else its owner keeps in it."""
     if any(results.glob(str(MANIFEST))):
         return []
-    files = [*results.glob(CONDITIONS)] or sorted(results.glob(f"*/{CONDITIONS}"))
+    if holds_benchmark(results):
+        return [results]
     order = {name: place for place, name in enumerate(STREAMS)}
-    return sorted((file.parent for file in files), key=lambda one: order.get(one.name, len(order)))
+    folders = filter(holds_benchmark, results.glob("*/"))
+    return sorted(folders, key=lambda one: (order.get(one.name, len(order)), one))
 
 
 def _name(folder: Path) -> str:
@@ -69,16 +68,9 @@ def _overview(reports: Mapping[Path, Report]) -> Table:
 
 def _describe(folder: Path, report: Report) -> StreamReport:
     conditions, architecture = report.conditions, report.conditions.architecture
-    runs = defaultdict(list)
-    for file in folder.glob("seed-*/*.json"):
-        if file.stem != "splits" and (run := records.read(file, Run)):
-            runs[run.method].append(run)
-    if len({len(run.accuracy) for each in runs.values() for run in each}) > 1:
-        raise BnsError(
-            f"The runs in {folder} differ in their number of tasks. "
-            "Move out those that were copied from another stream."
-        )
-    splits = records.read(folder / "seed-0/splits.json", list[Split]) or []
+    log, runs = RunLog(folder), defaultdict(list)
+    for run in log.scored():
+        runs[run.method].append(run)
     facts = [
         f"{architecture.network} at {architecture.size} px",
         f"effort {conditions.effort:g}",
@@ -88,7 +80,7 @@ def _describe(folder: Path, report: Report) -> StreamReport:
     return StreamReport(
         name=_name(folder),
         conditions=list(map(plain, facts)),
-        tasks=[] if conditions.shuffle else [plain(split.task) for split in splits],
+        tasks=[] if conditions.shuffle else [plain(split.task) for split in log.splits(0)],
         tables=[
             Table(plain(table.title), table.header, [list(map(plain, row)) for row in table.rows])
             for table in tables(report)

@@ -1,13 +1,12 @@
 """One seed's view of a stream: the order of its tasks, their held-out images and their flips."""
 
-from pathlib import Path
-
 import numpy as np
 
 from bns.baselines import Setup, Task
-from bns.bench import records
-from bns.bench.records import Conditions, Split
+from bns.bench.run_log import RunLog
+from bns.bench.schema import Split
 from bns.bench.streams import Stream
+from bns.core.errors import BnsError
 from bns.core.events import Listener, Progress
 from bns.core.images import HASH_DTYPE, Images
 from bns.core.plan import Materials
@@ -21,19 +20,17 @@ from bns.search.trial import TaskData, Trainer, Trial
 from bns.store.replay import EXEMPLARS
 from bns.training.objective import Objective
 
-Lessons = list[tuple[Task, Images]]
+ScoredTasks = list[tuple[Task, Images]]
 """Each task, with the images that it is scored on."""
 
 
-def divide(
-    stream: Stream, setup: Setup, conditions: Conditions, file: Path, listener: Listener
-) -> Lessons:
-    """Holds out what `Model.learn` does. `file` records the splits, and remembers the flips."""
-    count = len(stream.tasks)
+def split_stream(stream: Stream, setup: Setup, log: RunLog, listener: Listener) -> ScoredTasks:
+    """Holds out what `Model.learn` does. The log records the splits, and remembers the flips."""
+    count, conditions, recorded = len(stream.tasks), log.conditions, log.splits(setup.seed)
+    assert conditions, "the log has been started"
     shuffled = np.random.default_rng(setup.seed).permutation(count)
     order = shuffled if conditions.shuffle else range(count)
-    splits = records.read(file, list[Split]) or []
-    trained, held, lessons = np.empty(0, HASH_DTYPE), np.empty(0, HASH_DTYPE), []
+    trained, held, tasks = np.empty(0, HASH_DTYPE), np.empty(0, HASH_DTYPE), []
     for position, given in enumerate(stream.tasks[index] for index in order):
         images, classes = given.train, class_order(given.train.labels)
         held_N = choose_held_out(images, trained=trained, held_out=held, seed=setup.seed).held_out
@@ -41,27 +38,36 @@ def divide(
         trained, held = np.append(trained, train.hashes), np.append(held, held_out.hashes)
         data = TaskData(train, held_out, Objective.of(classes, train.labels))
         materials = data.materials(stream.architecture)
-        if position == len(splits):
+        hashes = held_out.hashes.astype(str).tolist()
+        if position == len(recorded):
             listener(Progress(f"seed {setup.seed}: choosing flips, task {position + 1} of {count}"))
             split = Split(
+                seed=setup.seed,
+                position=position,
                 task=given.name.encode(errors="backslashreplace").decode(),
                 classes=classes,
                 training_images=len(train),
                 test_images=len(given.test),
                 flips=conditions.always_flip or _flips_help(data, materials, setup),
-                held_out=held_out.hashes.astype(str).tolist(),
+                held_out=hashes,
             )
-            splits.append(split)
-            records.write(file, splits)
+            log.add(split)
+            recorded = log.splits(setup.seed)
+        elif recorded[position].held_out != hashes:
+            raise BnsError(
+                f"The runs of seed {setup.seed} in {log.folder} held out other images than this "
+                "release of bns does, so a new run would not compare with them. Go on with the "
+                "release that made them, or give another --out."
+            )
         task = Task(
             materials=materials,
             train=train,
             held_out=held_out,
-            flips=splits[position].flips,
+            flips=recorded[position].flips,
             memory=len(held_out) + min(len(train), EXEMPLARS),
         )
-        lessons.append((task, given.test))
-    return lessons
+        tasks.append((task, given.test))
+    return tasks
 
 
 def _flips_help(data: TaskData, materials: Materials, setup: Setup) -> bool:

@@ -1,23 +1,44 @@
 """The finished runs in a folder, as means over seeds. Accuracies are in percent."""
 
+import csv
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from itertools import permutations
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from bns.bench import records
+import msgspec
+from scipy.special import stdtrit
+
 from bns.bench.methods import REFERENCE, methods
-from bns.bench.metrics import interval, metrics
-from bns.bench.published import Published, published
-from bns.bench.records import CONDITIONS, Conditions, Run
+from bns.bench.run_log import RunLog
+from bns.bench.schema import Conditions, Run
 from bns.bench.streams import STREAMS
 from bns.core.errors import BnsError
 
+Matrix = Sequence[Sequence[float]]
 Runs = Mapping[int, Run]
 """Of one method, by seed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    """The figures of Qin et al. (2021). Their `independent` is their ACC less Trans."""
+
+    acc: float
+    acc_sd: float | None = None
+    bwt: float | None = None
+    bwt_sd: float | None = None
+    trans: float | None = None
+    trans_sd: float | None = None
+    f_acc: float | None = None
+    minutes: float | None = None
+    """On an RTX 2080 Ti."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +65,9 @@ class Result:
     """The fewest and the most that a task had."""
     settings: dict[str, Any]
     hardware: tuple[str, ...]
+    commits: tuple[str, ...]
+    """Each `Run.code` that took part."""
+    notes: tuple[str, ...]
     actions: dict[str, float]
     """The percent of layers that took each, after the first task."""
     published: Published | None
@@ -69,13 +93,20 @@ class Report:
 
 def summarise(out: Path, names: Sequence[str] | None = None, seeds: int | None = None) -> Report:
     """Of these methods on this many seeds, and by default of all."""
-    conditions = records.read(out / CONDITIONS, Conditions)
-    if conditions is None:
+    log = RunLog(out)
+    if (conditions := log.conditions) is None:
         raise BnsError(f"{out} holds no benchmark. Name a folder that `bns bench` has written.")
+    if len({len(run.accuracy) for run in log.scored()}) > 1:
+        raise BnsError(
+            f"The runs in {out} differ in their number of tasks. "
+            "Delete those that were copied from another stream."
+        )
+    for seed in {run.seed for run in log.scored()}:
+        if len({run.split for run in log.scored() if run.seed == seed} - {None}) > 1:
+            log.require_recorded_split(seed)
     runs: dict[str, dict[int, Run]] = defaultdict(dict)
-    for file in sorted(out.glob("seed-*/*.json")):
-        run = None if file.stem == "splits" else records.read(file, Run)
-        if run and (seeds is None or run.seed < seeds):
+    for run in log.scored():
+        if seeds is None or run.seed < seeds:
             runs[run.method][run.seed] = run
     built_in = methods(grey=True)
     names = names or [name for name in dict.fromkeys([*built_in, *runs]) if name in runs]
@@ -89,6 +120,43 @@ def summarise(out: Path, names: Sequence[str] | None = None, seeds: int | None =
             if ours in leads and runs[ours].keys() & runs[theirs].keys()
         ],
     )
+
+
+def metrics(accuracy: Matrix, independent: Sequence[float]) -> dict[str, float | None]:
+    """Eq. 9 and 10. BWT and F-ACC need each task's accuracy when new, which `joint` lacks."""
+    last = accuracy[-1]
+    new = [row[-1] for row in accuracy] if all(accuracy) else None
+    return {
+        "acc": mean(last),
+        "bwt": mean(last[:-1]) - mean(new[:-1]) if new and new[1:] else None,
+        "trans": mean(last) - mean(independent) if independent else None,
+        "f_acc": mean(new) - mean(independent) if new and independent else None,
+    }
+
+
+def interval(differences: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval for their mean. One seed gives none."""
+    count = len(differences)
+    if count < 2:
+        return None
+    half = float(stdtrit(count - 1, 0.975)) * stdev(differences) / math.sqrt(count)
+    return mean(differences) - half, mean(differences) + half
+
+
+def published(stream: str, method: str) -> Published | None:
+    """Each of our forms of BNS stands beside the paper's one."""
+    return _published().get((stream, method.replace("-paper", "").replace("-literal", "")))
+
+
+@cache
+def _published() -> dict[tuple[str, str], Published]:
+    lines = files("bns.bench").joinpath("published.csv").read_text("utf-8").splitlines()
+    return {
+        (row["stream"], row["method"]): msgspec.convert(
+            {name: value for name, value in row.items() if value}, Published, strict=False
+        )
+        for row in csv.DictReader(lines)
+    }
 
 
 def _result(conditions: Conditions, name: str, runs: Runs, alone: Runs) -> Result:
@@ -119,6 +187,8 @@ def _result(conditions: Conditions, name: str, runs: Runs, alone: Runs) -> Resul
         epochs=(min(epochs), max(epochs)),
         settings=every[0].settings,
         hardware=tuple(dict.fromkeys(run.hardware for run in every)),
+        commits=tuple(dict.fromkeys(c for run in every for c in (*run.resumed_from, run.code))),
+        notes=tuple(dict.fromkeys(run.note for run in every if run.note)),
         actions=_shares([layer for run in every for task in run.actions[1:] for layer in task]),
         published=published(conditions.stream, name) if as_in_paper else None,
     )

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from bns.bench import records
-from bns.bench.published import Published
-from bns.bench.summary import Report, Result
+import msgspec
+
+from bns.bench.summary import Published, Report, Result
 from bns.core.plan import Action
 from bns.core.text import cell, plain
 from bns.outputs.files import write_file
@@ -34,9 +34,7 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def markdown(self) -> str:
-        rows = [self.header, ["---"] * len(self.header), *self.rows]
-        lines = (f"| {' | '.join(map(as_markdown, row))} |" for row in rows)
-        return "\n".join([f"### {as_markdown(self.title)}", "", *lines, ""])
+        return f"### {as_markdown(self.title)}\n\n{markdown_table(self.header, self.rows)}"
 
     def latex(self) -> str:
         header, *rows = (" & ".join(map(_as_latex, r)) + r" \\" for r in (self.header, *self.rows))
@@ -55,6 +53,17 @@ def figure(value: float | None, deviation: float | None = None) -> str:
     if value is None:
         return "-"
     return f"{value:z.2f}" if deviation is None else f"{value:z.2f} ± {deviation:.2f}"
+
+
+def beside_paper(result: Result, metric: str) -> str:
+    """A metric's mean and deviation, with the paper's mean in brackets."""
+    ours = figure(getattr(result, metric), getattr(result, f"{metric}_sd"))
+    theirs = getattr(result.published, metric, None)
+    return ours if theirs is None else f"{ours} ({figure(theirs)})"
+
+
+def span(ends: tuple[int, int]) -> str:
+    return " to ".join(map(str, dict.fromkeys(ends)))
 
 
 def tables(report: Report) -> list[Table]:
@@ -121,6 +130,19 @@ def tables(report: Report) -> list[Table]:
                 for name in dict.fromkeys(name for one in results for name in one.hardware)
             ],
         ),
+        Table(
+            "The code that ran",
+            ("commit or release", "methods"),
+            [
+                (name, ", ".join(one.method for one in results if name in one.commits))
+                for name in dict.fromkeys(name for one in results for name in one.commits)
+            ],
+        ),
+        Table(
+            "Notes",
+            ("method", "note"),
+            [(one.method, note) for one in results for note in one.notes],
+        ),
     ]
     return [table for table in made if table.rows]
 
@@ -130,10 +152,16 @@ def markdown(report: Report) -> str:
 
 
 def write_tables(report: Report, out: Path) -> None:
-    records.write(out / "results.json", report)
+    as_json = msgspec.json.format(msgspec.json.encode(report), indent=1)
+    write_file(out / "results.json", as_json + b"\n")
     latex = "\n".join(table.latex() for table in tables(report))
     for suffix, text in ("csv", _csv(report)), ("md", markdown(report)), ("tex", latex):
         write_file(out / f"results.{suffix}", text.encode())
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "".join(f"| {' | '.join(map(as_markdown, line))} |\n" for line in lines)
 
 
 def as_markdown(text: str) -> str:
@@ -145,18 +173,14 @@ def _as_latex(text: str) -> str:
 
 
 def _accuracy_row(result: Result) -> list[str]:
-    cells = [result.method, str(result.seeds)]
-    for metric in "acc", "bwt", "trans", "f_acc":
-        ours = figure(getattr(result, metric), getattr(result, f"{metric}_sd"))
-        theirs = getattr(result.published, metric, None)
-        cells.append(ours if theirs is None else f"{ours} ({figure(theirs)})")
-    return cells
+    figures = (beside_paper(result, metric) for metric in ("acc", "bwt", "trans", "f_acc"))
+    return [result.method, str(result.seeds), *figures]
 
 
 def _cost_row(result: Result) -> list[str]:
     return [
         result.method,
-        " to ".join(map(str, dict.fromkeys(result.epochs))),
+        span(result.epochs),
         f"{result.seconds:,.1f}",
         f"{result.cpu_seconds:,.1f}",
         f"{result.peak_memory / 1e6:,.0f}" if result.peak_memory else "-",
@@ -168,7 +192,7 @@ def _cost_row(result: Result) -> list[str]:
 
 
 def _csv(report: Report) -> str:
-    nested = ("epochs", "settings", "hardware", "actions", "published")
+    nested = ("epochs", "settings", "hardware", "commits", "notes", "actions", "published")
     ours = [one.name for one in fields(Result) if one.name not in nested]
     theirs = [one.name for one in fields(Published)]
     text = io.StringIO()

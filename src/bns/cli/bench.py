@@ -13,7 +13,7 @@ from bns.core.errors import BnsError
 if TYPE_CHECKING:
     from bns.bench import Report
 
-_CAMPAIGN = "paper"
+_SUITE = "paper"
 
 
 def bench(
@@ -49,17 +49,23 @@ def bench(
     page: Annotated[
         Path | None, Option(help="With paper: write the results page here from --out.")
     ] = None,
+    drop: Annotated[
+        str | None,
+        Option(help="Delete these methods' runs from --out, to make them again, and stop."),
+    ] = None,
     device: o.Device = None,
     ray: o.Ray = None,
     as_json: o.Json = False,
 ) -> None:
     """Run methods over a stream of tasks, and compare them."""
-    if stream == _CAMPAIGN:
+    if drop is not None:
+        return _drop(stream, out, o.names(drop) or (), as_json)
+    if stream == _SUITE:
         if method or shuffle or always_flip or network or pins or (seeds, effort) != (1, 1.0):
             raise BnsError(
                 "paper chooses its methods, seeds and settings. Leave those options out."
             )
-        return _campaign(data, out, page, device, ray, as_json)
+        return _suite(data, out, page, device, ray, as_json)
     if page:
         raise BnsError(f"--page goes with the stream paper. This one's tables will be in {out}.")
     from bns.bench import Experiment, bench
@@ -80,7 +86,7 @@ def bench(
     (show_json if as_json else _show)(report)
 
 
-def _campaign(
+def _suite(
     data: Path | None,
     out: Path,
     page: Path | None,
@@ -91,21 +97,36 @@ def _campaign(
     """With `data` it runs what is missing; without, it only reads `out`."""
     if not (data or page):
         raise BnsError("Give --data, the folder of datasets, to run; or --page to write the page.")
-    from bns.bench import campaign
+    from bns.bench import suite
 
     if data:
         with watching() as listener:
-            campaign.run_campaign(data, out, device=device, ray=ray, listener=listener)
-    reports = campaign.gather_reports(out)
+            suite.run_suite(data, out, device=device, ray=ray, listener=listener)
+    reports = suite.gather_reports(out)
     if page:
         try:
-            page.write_text(campaign.page(reports), encoding="utf-8")
+            page.write_text(suite.markdown_page(reports), encoding="utf-8")
         except OSError as error:
             raise BnsError(f"Cannot write {page}: {error}. Give another --page.") from error
     if as_json:
         return show_json({"streams": list(reports.values())})
     for report in reports.values():
         _show(report)
+
+
+def _drop(stream: str, out: Path, methods: tuple[str, ...], as_json: bool) -> None:
+    """It runs nothing, so that repeating an interrupted command never deletes new runs."""
+    from bns.bench.experiment import drop_runs
+    from bns.bench.suite import suite_folders
+    from bns.data.wording import count
+
+    dropped = drop_runs(suite_folders(out) if stream == _SUITE else {stream: out}, methods)
+    if as_json:
+        return show_json({"dropped": dropped})
+    show(
+        f"Dropped {count(sum(dropped.values()), 'finished run')} of {', '.join(methods)}. "
+        "To make them again, run the command without --drop."
+    )
 
 
 def _show(report: "Report") -> None:
