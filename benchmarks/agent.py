@@ -15,9 +15,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bns.bench.mixed import SMALL
-from bns.bench.reading import TaskImages
-from bns.bench.streams import load_stream
+from bns.bench.streams import TaskImages, load_stream
+from bns.bench.streams.mixed import SMALL
 from bns.core.events import Candidate, Event, ignore
 from bns.core.images import HASH_DTYPE, Images
 from bns.core.plan import Plan, Source

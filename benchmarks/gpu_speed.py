@@ -20,8 +20,7 @@ from train_speed import plain_network, train_plain, train_tuned, tuned_network
 
 from bns import BnsError
 from bns.bench.environment import hardware
-from bns.bench.reading import TaskImages
-from bns.bench.streams import load_stream
+from bns.bench.streams import TaskImages, load_stream
 from bns.core.events import ignore
 from bns.core.route import Architecture
 from bns.data import class_order

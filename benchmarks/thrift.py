@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from bns.baselines import Learner
 from bns.bench import bench
 from bns.bench.forms import Bns
-from bns.bench.reading import find_dataset
+from bns.bench.streams import find_dataset
 from bns.bench.suite import SUITE
 
 CURVES = {"femnist": (3, (3, 10)), "cifar100-first10": (1, (10, 100))}

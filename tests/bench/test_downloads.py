@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from bns import DataError
-from bns.bench import downloads
+from bns.bench.streams import downloads
 
 CONTENT = bytes(range(256)) * 1000
 

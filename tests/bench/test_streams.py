@@ -14,8 +14,7 @@ from PIL import Image
 from shapes import pictures, write_folders
 
 from bns import DataError
-from bns.bench import downloads, mixed
-from bns.bench.streams import STREAMS, load_stream
+from bns.bench.streams import STREAMS, downloads, load_stream, mixed
 from bns.core.events import ignore
 
 RANDOM = np.random.default_rng(0)

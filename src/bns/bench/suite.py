@@ -7,9 +7,8 @@ from pathlib import Path
 from bns.baselines import baselines
 from bns.bench.experiment import Experiment, bench
 from bns.bench.methods import REFERENCE
-from bns.bench.reading import find_dataset
 from bns.bench.run_log import holds_benchmark
-from bns.bench.streams import STREAMS
+from bns.bench.streams import STREAMS, find_dataset
 from bns.bench.summary import Comparison, Report, Result, summarise
 from bns.bench.tables import as_markdown, beside_paper, figure, markdown_table, span
 from bns.core.errors import DataError

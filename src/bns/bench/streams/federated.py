@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from bns.bench.reading import Reader, TaskImages, leaf_files
+from bns.bench.streams.reading import Reader, TaskImages, leaf_files
 from bns.core.errors import DataError
 from bns.core.images import Images
 from bns.data.files import File, Tree, reading

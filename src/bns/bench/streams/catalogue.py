@@ -1,13 +1,13 @@
-"""The streams of tasks: the paper's, `mixed`, and a user's own."""
+"""The streams by name, and the loading of one of those or of a user's own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bns.bench.downloads import CIFAR_10, CIFAR_100, MNIST, Download
-from bns.bench.federated import fceleba, femnist
-from bns.bench.mixed import mixed
-from bns.bench.reading import Reader, TaskImages
+from bns.bench.streams.downloads import CIFAR_10, CIFAR_100, MNIST, Download
+from bns.bench.streams.federated import fceleba, femnist
+from bns.bench.streams.mixed import mixed
+from bns.bench.streams.reading import Reader, TaskImages
 from bns.core.errors import BnsError, DataError
 from bns.core.events import Listener, Note, Progress
 from bns.core.route import Architecture
@@ -18,6 +18,7 @@ from bns.networks.small import SMALL_NETWORKS
 from bns.tasks.loading import require_two_classes, training_part
 
 Cut = Callable[[Path, Reader], list[TaskImages]]
+"""Cuts a dataset into tasks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +28,9 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Named:
+class StreamSpec:
     network: str
-    looks: Survey
+    survey: Survey
     cut: Cut
     download: Download | None = None
 
@@ -44,15 +45,15 @@ def _by_label(tasks: int, each: int, *counts: int) -> Cut:
 
 _GREY, _COLOUR = Survey(grey=True, side=28), Survey(grey=False, side=32)
 STREAMS = {
-    "mnist-5": Named("mlp", _GREY, _by_label(5, 2), MNIST),
-    "mnist-2": Named("mlp", _GREY, _by_label(2, 5), MNIST),
-    "cifar10-5": Named("alexnet", _COLOUR, _by_label(5, 2), CIFAR_10),
-    "cifar10-2": Named("alexnet", _COLOUR, _by_label(2, 5), CIFAR_10),
-    "cifar100-50": Named("alexnet", _COLOUR, _by_label(50, 2), CIFAR_100),
-    "cifar100-first10": Named("alexnet", _COLOUR, _by_label(10, 2, 100), CIFAR_100),
-    "femnist": Named("mlp", _GREY, femnist),
-    "fceleba": Named("alexnet", _COLOUR, fceleba),
-    "mixed": Named("convnet", _COLOUR, mixed),
+    "mnist-5": StreamSpec("mlp", _GREY, _by_label(5, 2), MNIST),
+    "mnist-2": StreamSpec("mlp", _GREY, _by_label(2, 5), MNIST),
+    "cifar10-5": StreamSpec("alexnet", _COLOUR, _by_label(5, 2), CIFAR_10),
+    "cifar10-2": StreamSpec("alexnet", _COLOUR, _by_label(2, 5), CIFAR_10),
+    "cifar100-50": StreamSpec("alexnet", _COLOUR, _by_label(50, 2), CIFAR_100),
+    "cifar100-first10": StreamSpec("alexnet", _COLOUR, _by_label(10, 2, 100), CIFAR_100),
+    "femnist": StreamSpec("mlp", _GREY, femnist),
+    "fceleba": StreamSpec("alexnet", _COLOUR, fceleba),
+    "mixed": StreamSpec("convnet", _COLOUR, mixed),
 }
 
 
@@ -61,17 +62,17 @@ def load_stream(name: str, data: Path | None, network: str | None, listener: Lis
     if network not in (None, *SMALL_NETWORKS):
         raise BnsError(f"The baselines run on {', '.join(SMALL_NETWORKS)}. Choose one of those.")
     if name not in STREAMS:
-        named, path = _own(Path(name), data), Path(name)
-    elif (named := STREAMS[name]).download and data is None:
-        path = named.download.fetch(listener)
+        spec, path = _own(Path(name), data), Path(name)
+    elif (spec := STREAMS[name]).download and data is None:
+        path = spec.download.fetch(listener)
     elif data is None:
         raise DataError(f"The images of {name} cannot be downloaded. Name your copy with --data.")
     else:
         path = existing(data)
     listener(Progress("reading images"))
-    architecture = choose_architecture(named.looks, network or named.network, None, "paper")
+    architecture = choose_architecture(spec.survey, network or spec.network, None, "paper")
     reader = Reader(architecture.image_format, lambda text: listener(Note(text)))
-    tasks = [replace(t, train=reader.as_a_model_reads(t.train)) for t in named.cut(path, reader)]
+    tasks = [replace(t, train=reader.as_a_model_reads(t.train)) for t in spec.cut(path, reader)]
     for task in tasks:
         require_two_classes(task.train.labels, f"The task {task.name!r}")
         if not len(task.test):
@@ -79,7 +80,7 @@ def load_stream(name: str, data: Path | None, network: str | None, listener: Lis
     return Stream(architecture, tasks)
 
 
-def _own(folder: Path, data: Path | None) -> Named:
+def _own(folder: Path, data: Path | None) -> StreamSpec:
     names = class_order(path.name for path in folder.glob("[!.]*") if path.is_dir())
     if not names:
         raise DataError(
@@ -92,5 +93,7 @@ def _own(folder: Path, data: Path | None) -> Named:
     for name in names:
         with open_dataset(folder / name) as dataset:
             surveys.append(training_part(dataset).survey())
-    looks = Survey(all(one.grey for one in surveys), max(one.side for one in surveys))
-    return Named("convnet", looks, lambda path, reader: [reader.parts(path / n) for n in names])
+    survey = Survey(all(one.grey for one in surveys), max(one.side for one in surveys))
+    return StreamSpec(
+        "convnet", survey, lambda path, reader: [reader.parts(path / n) for n in names]
+    )

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bns.bench.federated import femnist
-from bns.bench.reading import Reader, TaskImages, find_dataset
+from bns.bench.streams.federated import femnist
+from bns.bench.streams.reading import Reader, TaskImages, find_dataset
 from bns.core.errors import DataError
 from bns.core.images import Images
 from bns.data import clean
