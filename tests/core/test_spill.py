@@ -73,7 +73,7 @@ def test_a_temporary_folder_in_memory_is_passed_over(monkeypatch):
     assert spill._is_in_memory("/dev/shm") and not spill._is_in_memory("/proc")
     monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
     monkeypatch.setattr(spill, "_is_in_memory", lambda folder: folder == "/dev/shm")
-    assert spill._folder_on_a_disk() != "/dev/shm"
+    assert spill.folder_on_a_disk() != "/dev/shm"
 
 
 @pytest.mark.parametrize("text", ["4GB", "-1", "nan", "inf"])

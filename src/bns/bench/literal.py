@@ -87,7 +87,9 @@ class BnsLiteral(Learner):
         )
         learned = tuple(one.origin.held_out.accuracy for one in old.values())
         search = Search(
-            Executor(trainer), paper.PaperReward(data.objective, 0, learned, literal=True), full
+            Executor(trainer),
+            paper.PaperReward(data.objective, learned=learned, literal=True),
+            full,
         )
         if old:
             schedule = (

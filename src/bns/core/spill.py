@@ -97,7 +97,7 @@ def _bytes_in_memory() -> int:
 
 
 def _map_file(size: int) -> mmap.mmap:
-    folder = os.environ.get("BNS_SPILL_DIR") or _folder_on_a_disk()
+    folder = os.environ.get("BNS_SPILL_DIR") or folder_on_a_disk()
     try:
         if (free := shutil.disk_usage(folder).free) < size + _SPARE_DISK_BYTES:
             raise OSError(errno.ENOSPC, f"only {free / 2**30:,.2f} GB are free")
@@ -122,7 +122,7 @@ def _reserve(file: IO[bytes], size: int) -> None:
         file.flush()
 
 
-def _folder_on_a_disk() -> str:
+def folder_on_a_disk() -> str:
     """Many Linux systems keep /tmp in memory, where a file would save nothing."""
     usual = tempfile.gettempdir()
     folders = (usual, "/var/tmp", os.environ.get("HOME", usual))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -46,10 +45,11 @@ def reward(
 
 @dataclass
 class PaperReward(Reward):
+    """Its comparison is of one number, which has no error, so any lead wins."""
+
     learned: tuple[float, ...] = ()
     literal: bool = False
     """Ranks by the reward itself, and not by the mean accuracy over all tasks."""
-    z: ClassVar[float] = 0.0
     _previous: float | None = None
 
     def __call__(self, outcome: Outcome) -> float:

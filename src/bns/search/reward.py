@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class Reward:
     objective: Objective
     price: float = 0.0
     """Of each added parameter, as a share of the cost."""
-    z: ClassVar[float] = 1.0
+    z: float = 1.0
     """Held-out sets can be tiny, so a challenger must lead by this many standard errors."""
 
     @staticmethod

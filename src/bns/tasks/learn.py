@@ -41,7 +41,8 @@ from bns.training.objective import Floats, Objective
 
 _ENOUGH_TO_TEACH, _FREE_THRIFT = 500, 10
 """Alike tasks of this many images keep one trunk between them, by `refresh`. Training it further
-then costs no storage and serves them all, so size has no price up to this thrift."""
+then costs no storage and serves them all, so size has no price up to this thrift. The task's own
+images cannot show that service, so a plan needs twice the evidence to replace the incumbent."""
 
 
 def preview(
@@ -204,6 +205,7 @@ def _pose(
     trainer.data = replace(data, seen=seen, replayed=replayed)
     free = _FREE_THRIFT if alike and full.rows >= _ENOUGH_TO_TEACH else 0
     reward = Reward.at_thrift(data.objective, max(0.0, asked.thrift - free), backbone.parameters)
+    reward.z *= 2 if free and not reward.price else 1
     plans = actions.default_plans(space, backbone, lenders)
     return replace(full, materials=materials), space, plans, reward
 
@@ -241,7 +243,7 @@ def _pose_in_paper_mode(
         full,
         space,
         paper.default_plans(space),
-        paper.PaperReward(trainer.data.objective, 0, learned),
+        paper.PaperReward(trainer.data.objective, learned=learned),
     )
 
 
