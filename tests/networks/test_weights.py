@@ -3,6 +3,7 @@
 import errno
 import json
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
@@ -41,15 +42,16 @@ def hub(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), Hub)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
-    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    download = partial(huggingface_hub.hf_hub_download, endpoint=address, token=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(constants, "ENDPOINT", address)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr("time.sleep", lambda seconds: None)  # Between its retries.
     yield Hub
+    # Before 1.0, an open session would ignore the offline mode of a later test.
+    getattr(huggingface_hub.utils, "reset_sessions", lambda: None)()
     server.shutdown()
     server.server_close()
 

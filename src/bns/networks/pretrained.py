@@ -108,7 +108,7 @@ def pretrained_stages(architecture: Architecture, folder: Path | None) -> list[A
 def _read_config(folder: Path) -> _Config:
     try:
         return msgspec.convert(json.loads((folder / "config.json").read_bytes()), _Config)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, msgspec.ValidationError) as error:
         raise BnsError(
             f"{folder / 'config.json'} is not the configuration of a timm network ({error}). "
             "Copy it from where the weights came from."
