@@ -54,7 +54,7 @@ def test_each_candidate_is_on_disk_as_soon_as_it_is_heard(tmp_path):
     assert (logged["accuracy"][0], logged["seconds"][0]) == ((1, 0.75), (1, 2.0))
     assert [line.strip() for line in logged["plan"][1].splitlines()] == [
         "task: birds",
-        "round: trying",
+        "rung: trying",
         "layer 1: fuse from 'a', 'b', masked",
         "layer 2: new",
         "head: from 'a'",

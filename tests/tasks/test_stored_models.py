@@ -47,3 +47,11 @@ def test_a_stored_model_opens_whole_and_goes_on_learning(tmp_path, name, timm_fo
     assert updated.version > old.version and updated.held_out_images > 4
     model.refresh()
     assert_same_answers(model, expected)
+
+
+def test_a_refused_update_leaves_an_old_model_in_its_format(tmp_path):
+    model = bns.Model(shutil.copytree(FIXTURES / "format-1-pretrained", tmp_path / "model"))
+    images, labels = pictures("ab", seed=70)
+    assert model.update((images, labels[::-1]), model.inspect().tasks[0].name, effort=0.1).refused
+    kept = {name: data for name, data in files(model.path).items() if "lock" not in name}
+    assert kept.items() <= files(FIXTURES / "format-1-pretrained").items()

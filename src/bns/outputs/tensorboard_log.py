@@ -83,7 +83,7 @@ class TensorBoard:
 
 def _description(candidate: Candidate) -> str:
     plan = candidate.plan
-    lines = [f"task: {candidate.task}", f"round: {candidate.round}"]
+    lines = [f"task: {candidate.task}", f"rung: {candidate.round}"]
     for number, choice in enumerate(plan.choices, 1):
         sources = f" from {', '.join(map(repr, choice.sources))}" if choice.sources else ""
         lines.append(f"layer {number}: {choice.action}{sources}{', masked' * choice.masked}")

@@ -65,6 +65,10 @@ class Change(Snapshot):
         leftovers = collect(self._folder, self._records, patience=patience, keep_journal=False)
         return leftovers or (records_set_aside(self._folder) if remove else None)
 
+    def abandon(self) -> None:
+        """Deletes what this change has stored, and its journal. The manifest stays as it is."""
+        collect(self._folder, self._records, patience=READER_PATIENCE_SECONDS, keep_journal=False)
+
     def _write(self, kept: dict[str, Digest], tasks: Iterable[Task], settings: Settings) -> None:
         records = kept | {task.name: self._store(RECORDS, encode_json(task)) for task in tasks}
         self._folder.sync(ARRAYS.directory, RECORDS.directory)

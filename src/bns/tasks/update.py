@@ -91,7 +91,7 @@ def update(
     context.begin("comparing with the old version")
     guard = Guard(trainer, before, index, old.route, fields["route"])
     if (fault := guard.find_fault()) and not asked.force:
-        change.commit()  # Clears the journal, which holds weights trained on the refused images.
+        change.abandon()  # The journal holds weights trained on the refused images.
         reason = f"{fault}. Check the labels, or give --force to take the update all the same"
         return report(task, None, for_caller(reason), guard.comparison())
 
