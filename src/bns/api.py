@@ -1,17 +1,18 @@
 """The Python interface. Verbs import their machinery when called: PyTorch takes seconds to load."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from bns import results
 from bns.core.errors import ModelError, for_caller
 from bns.core.events import Context, Listener, ignore
 from bns.core.records import Task
-from bns.data import Data, Inputs, ReadOptions, open_dataset, stream_images
+from bns.data import Batch, Data, Inputs, ReadOptions, open_dataset, stream_images
 from bns.options import ALL, AUTO, LearnOptions, Request, Selection, named_or_only, normalise
 from bns.outputs.files import write_file
 from bns.results import Predictions, RoutedPredictions
@@ -23,10 +24,16 @@ if TYPE_CHECKING:
     from torch import nn
 
     from bns.inference.predictor import Predictor
+    from bns.inference.routing import Router
 
 PathLike = str | os.PathLike[str]
-_BATCH = 64
-"""A multiple of the sizes that `infer` pads to, so that only the last batch is padded."""
+Answers = Predictions | RoutedPredictions | dict[str, Predictions]
+
+
+class PredictOptions(TypedDict, total=False):
+    top: int
+    min_probability: float
+    fast: bool
 
 
 class Model:
@@ -45,10 +52,12 @@ class Model:
         self._store = Store(path)
         self._device, self._listener = device, listener
         self._encoder = Path(encoder) if encoder else None
-        self._loaded: Predictor | None = None
+        self._loaded: dict[bool, Predictor] = {}
+        """By whether the precision is reduced."""
+        self._router: Router | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_loaded": None}
+        return vars(self) | {"_loaded": {}, "_router": None}
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
@@ -125,43 +134,32 @@ class Model:
 
     @overload
     def predict(  # type: ignore[overload-overlap]
-        self, images: Inputs, task: Literal["all"], *, top: int = 1, min_probability: float = 0
+        self, images: Inputs, task: Literal["all"], **options: Unpack[PredictOptions]
     ) -> dict[str, Predictions]: ...
 
     @overload
     def predict(  # type: ignore[overload-overlap]
-        self, images: Inputs, task: Literal["auto"], *, top: int = 1, min_probability: float = 0
+        self, images: Inputs, task: Literal["auto"], **options: Unpack[PredictOptions]
     ) -> RoutedPredictions: ...
 
     @overload
     def predict(
-        self, images: Inputs, task: str | None = None, *, top: int = 1, min_probability: float = 0
+        self, images: Inputs, task: str | None = None, **options: Unpack[PredictOptions]
     ) -> Predictions: ...
 
     def predict(
-        self, images: Inputs, task: str | None = None, *, top: int = 1, min_probability: float = 0
-    ) -> Predictions | RoutedPredictions | dict[str, Predictions]:
+        self, images: Inputs, task: str | None = None, **options: Unpack[PredictOptions]
+    ) -> Answers:
         """The task "all" gives every task's answers by name; "auto" picks a task for each image."""
-        selection = Selection(top, min_probability)
-        with self._store.reading() as snapshot:
-            name = named_or_only(snapshot.names, task)
-            tasks = [*map(snapshot.task, snapshot.names if name in (ALL, AUTO) else [name])]
-            context, lookup = self._context(), cache(snapshot.arrays)
-            from bns.inference.routing import Router, formats_for, of_one_task
+        answer, batches = self._answering(images, task, **options)
+        return answer(batches)
 
-            routed = name == AUTO and len(tasks) > 1
-            # Before the weights, so that a wrong path is told at once.
-            formats = formats_for(snapshot, tasks, routed)
-            batches = stream_images(images, formats, _BATCH, say=context.say)
-            predictor = self._predictor(context)
-            heads = [(one, predictor.load(one.version.route, lookup)) for one in tasks]
-            router = Router(predictor, heads, snapshot, lookup, context.say) if routed else None
-        if router:
-            return router.answer(batches, selection)
-        answers = predictor.answer(heads, batches, selection)
-        if name == AUTO:
-            return of_one_task(answers[tasks[0].name])
-        return answers if name == ALL else answers[name]
+    def predict_batches(
+        self, images: Inputs, task: str | None = None, **options: Unpack[PredictOptions]
+    ) -> Iterator[Answers]:
+        """What `predict` gives, a few images at a time, from the model as it is at this call."""
+        answer, batches = self._answering(images, task, **options)
+        return (answer([batch]) for batch in batches)
 
     def evaluate(
         self, data: Data, task: str | None = None, *, read: ReadOptions = ReadOptions()
@@ -198,7 +196,7 @@ class Model:
 
     def remove(self, task: str) -> results.Removed:
         """Deletes a task for good, without asking."""
-        self._loaded = None
+        self._loaded, self._router = {}, None
         with self._store.writing() as change:
             return upkeep.remove(change, normalise(task))
 
@@ -246,11 +244,50 @@ class Model:
 
         return Context(self._listener, choose_device(self._device), self._device == "cpu")
 
-    def _predictor(self, context: Context) -> "Predictor":
+    def _predictor(self, context: Context, fast: bool = False) -> "Predictor":
         from bns.inference.predictor import Predictor
+        from bns.training.hardware import has_bf16
 
-        self._loaded = loaded = self._loaded or Predictor(context.device)
-        return loaded
+        bf16 = fast and has_bf16(context.device)
+        return self._loaded.setdefault(bf16, Predictor(context.device, bf16=bf16))
+
+    def _answering(
+        self,
+        images: Inputs,
+        task: str | None,
+        top: int = 1,
+        min_probability: float = 0,
+        fast: bool = False,
+    ) -> tuple[Callable[[Iterable[Batch]], Answers], Iterator[Batch]]:
+        """What answers batches, and the batches. Neither needs the folder any longer."""
+        selection = Selection(top, min_probability)
+        with self._store.reading() as snapshot:
+            name = named_or_only(snapshot.names, task)
+            tasks = [*map(snapshot.task, snapshot.names if name in (ALL, AUTO) else [name])]
+            context, lookup = self._context(), cache(snapshot.arrays)
+            from bns.inference.routing import Router, formats_for, of_one_task
+            from bns.training.inference import rows_to_hand_over
+
+            routed = name == AUTO and len(tasks) > 1
+            # Before the weights, so that a wrong path is told at once.
+            formats = formats_for(snapshot, tasks, routed)
+            rows = rows_to_hand_over(min(one.size for one in formats))
+            batches = stream_images(images, formats, rows, say=context.say)
+            predictor = self._predictor(context, fast)
+            if routed and (router := self._router) and router.serves(predictor, tasks):
+                return router.answering(selection, context.say), batches
+            heads = [(one, predictor.load(one.version.route, lookup)) for one in tasks]
+            if routed:
+                self._router = router = Router(predictor, heads, snapshot, lookup, context.say)
+                return router.answering(selection, context.say), batches
+
+        def answer(batches: Iterable[Batch]) -> Answers:
+            answers = predictor.answer(heads, batches, selection)
+            if name == AUTO:
+                return of_one_task(answers[tasks[0].name])
+            return answers if name == ALL else answers[name]
+
+        return answer, batches
 
     def _outside(self, out: PathLike) -> Path:
         if Path(out).resolve().is_relative_to(self.path.resolve()):

@@ -9,6 +9,7 @@ import pytest
 from shapes import pictures, write_folders
 
 from bns.cli.main import main
+from bns.inference.predictor import Predictor
 from bns.store import Store
 
 
@@ -44,6 +45,21 @@ def test_top_adds_columns_up_to_the_number_of_classes(bns):
     assert ranked[1][3:6] == [*plain[1][1:], "b"]
     row = json.loads(bns("predict --top 2 --json").out)["predictions"][0]
     assert [guess["label"] for guess in row["top"]] == ["a", "b"]
+
+
+def test_rows_are_printed_before_the_last_image_is_answered(bns, tmp_path, monkeypatch):
+    write_folders(tmp_path / "in/more", *pictures("ab", 40))
+    whole = bns("predict --fast").rows
+    assert len(whole) == 1 + 84 and whole.count(whole[0]) == 1
+    answer = Predictor.answer
+
+    def only_once(*given):
+        monkeypatch.setattr(Predictor, "answer", lambda *given: sys.exit(9))
+        return answer(*given)
+
+    monkeypatch.setattr(Predictor, "answer", only_once)
+    cut = bns("predict --fast")
+    assert (cut.code, cut.rows) == (9, whole[:65])
 
 
 def test_all_gives_a_row_for_each_image_and_task(bns, twin):

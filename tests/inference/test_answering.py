@@ -6,6 +6,7 @@ import shutil
 import weakref
 from collections import Counter
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from bns.core.images import HASH_DTYPE, Images
 from bns.core.plan import PRETRAINED, Action, Choice, Materials, Plan, Source
 from bns.core.route import Architecture
 from bns.data import stream_images
+from bns.inference import kernels
 from bns.networks.backbone import backbone_of
 from bns.networks.build import build_network, capture_route, load_network, load_trunk
 from bns.networks.network import Position
@@ -94,8 +96,22 @@ def taught(taught, notes):
     return bns.Model(taught.path, listener=lambda note: notes.append(note.text))
 
 
+@pytest.fixture(params=["mkl", "onednn"])
+def either_kernels(request, monkeypatch):
+    """Whichever this processor would get."""
+    if request.param == "onednn" and not kernels._has_onednn():
+        pytest.skip("PyTorch was built without oneDNN")
+    usual = kernels._onednn_is_quicker
+    monkeypatch.setattr(
+        kernels, "_onednn_is_quicker", lambda bf16: usual(bf16) if bf16 else request.param != "mkl"
+    )
+    return request.param
+
+
 @pytest.mark.parametrize("network", ["test_resnet", "test_vit"])
-def test_all_and_auto_answer_exactly_as_each_task_alone(taught, timm_folder, network):
+def test_all_and_auto_answer_exactly_as_each_task_alone(
+    taught, timm_folder, network, either_kernels
+):
     folder, pretrained = timm_folder(network), Architecture(f"{network}.local-0", 3, 80)
     add_task(taught, "grey", "b", MLP)
     add_task(taught, "top", "c", pretrained, shared=3, folder=folder)
@@ -104,7 +120,9 @@ def test_all_and_auto_answer_exactly_as_each_task_alone(taught, timm_folder, net
     every, routed = taught.predict(images, "all"), taught.predict(images, "auto")
     assert list(every) == ["first", "grey", "top", "deeper"]
     for task, answers in every.items():
-        assert answers.probabilities.tobytes() == alone(taught, task, images).tobytes()
+        named = bns.Model(taught.path).predict(images[::-1][:21], task)
+        assert answers.probabilities[::-1][:21].tobytes() == named.probabilities.tobytes()
+        np.testing.assert_allclose(answers.probabilities, alone(taught, task, images), atol=1e-5)
     assert len(set(routed.tasks)) >= 3
     for row, task in enumerate(routed.tasks):
         assert np.array_equal(routed.probabilities[row], every[task].probabilities[row])
@@ -122,6 +140,63 @@ def test_shared_layers_are_read_and_computed_once(taught, monkeypatch):
     assert len(layers) == 4 + 1
     weights = [next(position.body.parameters()).data_ptr() for position in layers]
     assert len(set(weights)) == 4
+
+
+def test_dense_layers_are_held_once_in_either_layout(taught, monkeypatch, either_kernels):
+    add_task(taught, "grey", "b", MLP)
+    add_task(taught, "adapted", "c", MLP, source="grey")
+    runs = spy(monkeypatch, Position, "forward")
+    for task in "grey", "adapted":
+        taught.predict(pictures("ab", 1)[0], task)
+    layers = [position for position, x in runs if len(x) > 1]
+    weights = [p for layer in layers for p in layer.body.parameters() if p.ndim == 2]
+    assert {weight.is_mkldnn for weight in weights} == {either_kernels == "onednn"}
+    address = torch.ops.mkldnn.data_ptr if either_kernels == "onednn" else torch.Tensor.data_ptr
+    assert (len(weights), len(set(map(address, weights)))) == (6, 3)
+
+
+def test_a_large_image_is_not_padded(taught, monkeypatch):
+    add_task(taught, "large", "c", Architecture("convnet", 3, 72))
+    runs = spy(monkeypatch, Position, "forward")
+    bns.Model(taught.path, device="cpu").predict(pictures("a", 1)[0], "large")
+    assert {len(x) for _, x in runs} == {1}
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_fast_is_near_and_depends_on_no_neighbour(taught, timm_folder, monkeypatch, native):
+    vit = Architecture("test_vit.local-0", 3, 80)
+    add_task(taught, "vit", "c", vit, shared=3, folder=timm_folder("test_vit"))
+    add_task(taught, "grey", "b", MLP)
+    monkeypatch.setattr("bns.training.hardware.has_bf16", lambda device: native)
+    images = pictures("abcd", 5, seed=8)[0]
+    fast, exact = (taught.predict(images, "all", fast=fast) for fast in (True, False))
+    for task, answers in fast.items():
+        change = abs(answers.probabilities - exact[task].probabilities).max()
+        assert 0 < change < 0.05 if native else change == 0
+        some = taught.predict(images[[17, 3]], task, fast=True)
+        assert np.array_equal(some.probabilities, answers.probabilities[[17, 3]])
+
+
+def test_batches_come_as_they_are_read_and_outlast_their_task(taught):
+    images = pictures("ab", 50, seed=8)[0]
+    expected, endless = taught.predict(images), cycle(images)
+    batches = taught.predict_batches(endless)
+    bns.Model(taught.path).remove("first")
+    assert [*next(batches), *next(batches)][:100] == list(expected)
+    with pytest.raises(bns.ModelError, match="no task"):
+        taught.predict(images, "first")
+
+
+def test_auto_keeps_its_landmarks_until_a_task_changes(taught, monkeypatch):
+    add_task(taught, "second", "c", CONVNET)
+    images = list(pictures("acd", 1, seed=8)[0])
+    first = taught.predict(images, "auto")
+    reads = spy(monkeypatch, Snapshot, "arrays")
+    assert taught.predict(images, "auto").tasks == first.tasks and not reads
+    add_task(taught, "third", "d", CONVNET)
+    assert taught.predict(images, "auto").tasks == ["first", "second", "third"]
+    bns.Model(taught.path).remove("second")
+    assert "second" not in taught.predict(images, "auto").tasks
 
 
 def test_auto_finds_the_task_among_small_networks(taught, notes, tmp_path):
@@ -143,6 +218,8 @@ def test_auto_says_which_tasks_are_too_alike(taught, notes):
     assert (routed.tasks[4:], routed.alike[4:]) == (["apart"] * 4, [()] * 4)
     (note,) = notes
     assert "'first'" in note and "'twin'" in note and "'apart'" not in note
+    assert len(list(taught.predict_batches(pictures("a", 70)[0], "auto"))) > 1
+    assert len(notes) == 2
 
 
 def test_auto_uses_stored_landmarks_only_if_the_judge_made_them(taught, notes, timm_folder):

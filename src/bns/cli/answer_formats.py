@@ -4,12 +4,12 @@ import csv
 import sys
 from typing import Any
 
+from bns.api import Answers
 from bns.cli.terminal import show_json
 from bns.core.text import cell
 from bns.results import Predictions, RoutedPredictions
 
 Part = Predictions | RoutedPredictions
-Answers = Part | dict[str, Predictions]
 
 
 def parts(answers: Answers) -> list[Part]:
@@ -21,7 +21,7 @@ def print_json(answers: Answers, ranked: bool) -> None:
     show_json({"tasks": documents} if isinstance(answers, dict) else documents[0])
 
 
-def print_csv(answers: Answers, ranked: bool) -> None:
+def print_csv(answers: Answers, ranked: bool, *, header: bool) -> None:
     each = parts(answers)
     columns = ["path", "label", "probability"]
     if not isinstance(answers, Predictions):
@@ -29,8 +29,10 @@ def print_csv(answers: Answers, ranked: bool) -> None:
     for rank in range(1, max(map(_ranks, each)) + 1) if ranked else ():
         columns += [f"label_{rank}", f"probability_{rank}"]
     writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
+    if header:
+        writer.writeheader()
     writer.writerows(_cells(part, row, ranked) for row in range(len(each[0])) for part in each)
+    sys.stdout.flush()  # A pipe's reader gets each batch as it is answered.
 
 
 def _document(part: Part, ranked: bool) -> dict[str, Any]:

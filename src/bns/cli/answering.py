@@ -14,6 +14,9 @@ from bns.cli.terminal import show, show_json, show_table, tell
 from bns.core.events import Event, Note
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from bns.api import Answers, PredictOptions
     from bns.results import Evaluation
 
 _PARTS = {
@@ -40,21 +43,38 @@ def predict(
     min_probability: Annotated[
         float, Option(metavar="P", help="Leave the label empty below this, from 0 to 1.")
     ] = 0,
+    fast: Annotated[
+        bool, Option("--fast", help="Use reduced precision, where that is quicker.")
+    ] = False,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Label images, as CSV: path, label, probability."""
     from bns.cli import answer_formats
 
-    answers = bns.Model(model, device=device, listener=_tell_notes).predict(
-        images, task, top=1 if top is None else top, min_probability=min_probability
+    opened, ranked = bns.Model(model, device=device, listener=_tell_notes), top is not None
+    options: PredictOptions = {
+        "top": 1 if top is None else top,
+        "min_probability": min_probability,
+        "fast": fast,
+    }
+    pieces: Iterable[Answers] = (
+        [opened.predict(images, task, **options)]
+        if as_json
+        else opened.predict_batches(images, task, **options)
     )
-    (answer_formats.print_json if as_json else answer_formats.print_csv)(answers, top is not None)
-    first = answer_formats.parts(answers)[0]
-    for path, error in zip(first.paths, first.errors, strict=True):
-        if error:
-            tell(f"Error: {path} cannot be read ({error}). Its row has no label.")
-    if any(first.errors):
+    failed = False
+    for piece, answers in enumerate(pieces):
+        if as_json:
+            answer_formats.print_json(answers, ranked)
+        else:
+            answer_formats.print_csv(answers, ranked, header=piece == 0)
+        first = answer_formats.parts(answers)[0]
+        for path, error in zip(first.paths, first.errors, strict=True):
+            if error:
+                failed = True
+                tell(f"Error: {path} cannot be read ({error}). Its row has no label.")
+    if failed:
         raise typer.Exit(1)
 
 

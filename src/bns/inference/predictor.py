@@ -19,6 +19,7 @@ from bns.core.images import ImageFormat
 from bns.core.records import Task
 from bns.core.route import Architecture, Layer, Lookup, Route, Weights
 from bns.data import Batch
+from bns.inference.kernels import for_prediction
 from bns.networks.backbone import backbone_of
 from bns.networks.build import load_position
 from bns.networks.heads import LinearHead
@@ -83,8 +84,9 @@ def equal_formats(batch: Batch, formats: Iterable[ImageFormat]) -> list[list[Ima
 class Predictor:
     """A route names its weights by content, so what is loaded never goes out of date."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device, self._lock = device, RLock()
+    def __init__(self, device: torch.device, *, bf16: bool = False) -> None:
+        """`bf16` is for the trunks. Heads cost little, and stay in fp32."""
+        self.device, self._bf16, self._lock = device, bf16, RLock()
         self._nodes: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
         self._bodies: WeakValueDictionary[Weights, nn.Module] = WeakValueDictionary()
         self._heads: LRUCache[Route, Node] = LRUCache(_KEPT_ROUTES)
@@ -108,7 +110,8 @@ class Predictor:
                 key = architecture, tuple(layers[: depth + 1])
                 if not (child := self._nodes.get(key)):
                     position = load_position(stages()[depth], layer, lookup)
-                    child = self._nodes[key] = self._node(position, node, sample)
+                    ready = for_prediction(position, self.device, self._bf16)
+                    child = self._nodes[key] = self._node(ready, node, sample)
                     # Under another adapter, or after other layers, a body is still held only once.
                     first = self._bodies.setdefault(layer.body, position.body)
                     position.body.load_state_dict(first.state_dict(), assign=True)

@@ -5,7 +5,7 @@ Its features of a task's own images are that task's landmarks.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -33,11 +33,11 @@ _NEIGHBOURS = 3
 _TOO_ALIKE = 0.1
 """Two tasks are alike if this share of their landmarks would go to the other. Chance is a half."""
 _LANDMARKS = {Route: 256, Pretrained: 64}
-"""The remembered images that are described, on every call, for a task that has stored none."""
+"""The remembered images that are described for a task that has stored none."""
 
 
 class Router:
-    """For one call. It holds all that it needs, so the model is free to change while it works."""
+    """It holds all that it needs, so the model is free to change while it works."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Router:
         lookup: Lookup,
         say: Say,
     ) -> None:
-        self._predictor, self._say = predictor, say
+        self._predictor = predictor
         self._tasks, self._heads = [task for task, _ in heads], [head for _, head in heads]
         self._routes = [task.version.route for task in self._tasks]
         self._trunk = trunk = _common_trunk(snapshot, self._tasks)
@@ -71,28 +71,38 @@ class Router:
         self._centre_F = torch.stack([one.mean(0) for one in landmarks]).mean(0)
         self._landmarks = [normalize(one - self._centre_F) for one in landmarks]
         self._neighbours = max(1, min(_NEIGHBOURS, min(map(len, landmarks)) - 1))
+        self._alike: dict[int, tuple[str, ...]] = {}
 
-    def answer(self, batches: Iterable[Batch], selection: Selection) -> RoutedPredictions:
+    def serves(self, predictor: Predictor, tasks: Sequence[Task]) -> bool:
+        return predictor is self._predictor and tasks == self._tasks
+
+    def answering(
+        self, selection: Selection, say: Say
+    ) -> Callable[[Iterable[Batch]], RoutedPredictions]:
+        """For one caller, who is told once of each group of tasks that are too alike."""
+        return partial(self._answer, selection, say, set())
+
+    def _answer(
+        self, selection: Selection, say: Say, told: set[frozenset[str]], batches: Iterable[Batch]
+    ) -> RoutedPredictions:
         paths: list[str] = []
         rows: list[tuple[int | None, np.ndarray, str | None]] = []
         for batch in batches:
             paths += batch.names
             rows += self._route(batch)
-        alike = {
-            pick: self._alike(pick) for pick in sorted({p for p, _, _ in rows if p is not None})
-        }
-        told = set()
-        for pick, others in alike.items():
-            name = self._tasks[pick].name
+        for pick in sorted({pick for pick, _, _ in rows if pick is not None}):
+            if pick not in self._alike:
+                self._alike[pick] = self._too_like(pick)
+            name, others = self._tasks[pick].name, self._alike[pick]
             if others and (group := frozenset((name, *others))) not in told:
                 told.add(group)
-                self._say(
+                say(
                     f"The images of {name!r} are too like those of {some([*map(repr, others)])} to "
                     "tell apart, so the task picked may be wrong. Name one, or use --task 'all'."
                 )
         return RoutedPredictions(
             tasks=[None if pick is None else self._tasks[pick].name for pick, _, _ in rows],
-            alike=[() if pick is None else alike[pick] for pick, _, _ in rows],
+            alike=[() if pick is None else self._alike[pick] for pick, _, _ in rows],
             versions={task.name: task.current for task in self._tasks},
             classes={task.name: task.version.route.head.classes for task in self._tasks},
             probabilities=[answer_C for _, answer_C, _ in rows],
@@ -150,7 +160,7 @@ class Router:
                 answers_NC[rows, : its_NC.shape[1]] = its_NC[rows]
         return [scores_N, picks_N, answers_NC]
 
-    def _alike(self, task: int) -> tuple[str, ...]:
+    def _too_like(self, task: int) -> tuple[str, ...]:
         def strays(home: Tensor, away: Tensor) -> float:
             """The share of one task's landmarks that, if each were new, would go to the other."""
             at_home_N = self._closeness((home @ home.T).fill_diagonal_(-1))

@@ -13,6 +13,19 @@ from bns.training.batches import as_input
 from bns.training.hardware import computing, exact_kernels
 
 
+def rows_at_once(side: int, device: torch.device) -> int:
+    """How many images run together. On a CPU, the fewest that are nearly as quick as many."""
+    if device.type == "cpu":
+        return 16 if side <= 32 else 8 if side <= 64 else 1
+    return rows_to_hand_over(side)
+
+
+def rows_to_hand_over(side: int) -> int:
+    """A multiple of `rows_at_once`, for this side and any larger, so that a stream is padded only
+    at its end."""
+    return 64 if side <= 64 else 8
+
+
 def infer(
     module: Callable[[Tensor], Tensor], pixels: NDArray[np.uint8], device: torch.device
 ) -> NDArray[np.float32]:
@@ -26,8 +39,8 @@ def infer_several(
     pixels: NDArray[np.uint8],
     device: torch.device,
 ) -> list[NDArray[Any]]:
-    """In fp32, in batches padded to one size: kernels sum in an order that depends on the size."""
-    size = 64 if pixels.shape[-1] <= 64 else 8
+    """In batches padded to one size: kernels sum in an order that depends on the size."""
+    size = rows_at_once(pixels.shape[-1], device)
     batches = []
     with exact_kernels():
         for start in range(0, len(pixels), size):
