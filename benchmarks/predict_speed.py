@@ -3,7 +3,7 @@ Also `--task all` beside one task for each network and size in use.
 
 Both sides have their weights loaded. They take turns, and the clock is this process's CPU time,
 so decoding on other threads counts too. The timm loop has the network and size of MODEL's first
-pretrained task, with weights from the hub.
+pretrained task, with weights from the hub. The labels of `--fast` are compared on all of FOLDER.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """The commands that put a task to work: `predict` and `evaluate`."""
 
-from contextlib import suppress
+import atexit
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,8 +17,6 @@ from bns.cli.terminal import show, show_json, show_table, tell
 from bns.core.events import Event, Note
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
     from bns.api import Answers, PredictOptions
     from bns.results import Evaluation
 
@@ -30,6 +31,19 @@ _ROUNDING = 1e-9
 """A mean of recalls can miss the very figure that it equals."""
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Searching PyTorch's and timm's modules for garbage took a fifth of a short run."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Python collects once more as it ends.
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_seldom_collecting()
 def predict(
     model: o.ModelPath,
     images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="What to label.")],
