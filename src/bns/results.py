@@ -60,6 +60,8 @@ class Learned:
     notes: tuple[str, ...]
     would_gain: tuple[str, ...] = ()
     """Earlier tasks that `refresh` would move onto this one's layers."""
+    transfer_gain: float | None = None
+    """The accuracy that earlier tasks added to learning alone, where the search measured both."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ def learned(result: results.Learned) -> None:
         f"{count(result.images, 'image')}, in {result.seconds:.0f} s."
     )
     _built(result)
+    if result.transfer_gain is not None:
+        show(f"Earlier tasks added {100 * result.transfer_gain:+.1f} points to learning alone.")
     if result.would_gain:
         show(f"{some(result.would_gain, 8)} would gain from these layers: see `bns refresh`.")
 

@@ -31,6 +31,8 @@ class RayExecutor(Executor):
     def _train(
         self, trials: Sequence[Trial], on_progress: Callable[[float], None]
     ) -> Iterator[tuple[int, Outcome]]:
+        if self.trainer.backbone.reads and not any(t.plan.trains_layers for t in trials):
+            return super()._train(trials, on_progress)  # This process has the heads' features.
         calls = [(trial, {d: self._offer(d) for d in digests_in(trial)}) for trial in trials]
         return self._pool.map(_RemoteTrainer.run, self._remote, calls)
 

@@ -69,3 +69,7 @@ class Context:
 
     def begin(self, activity: str) -> None:
         self.listener(Progress(activity))
+
+    def reporter(self, activity: str) -> Callable[[float], None]:
+        """Takes the share of the activity that is done."""
+        return lambda done: self.listener(Progress(activity, done))

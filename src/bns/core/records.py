@@ -21,7 +21,7 @@ class Memory:
     packs: tuple[Digest, ...]
     """The pixels of its held-out images and of its training exemplars."""
     signature: Digest
-    """Its embedding: the mean encoder features of its held-out images."""
+    """Its embedding: the mean of an encoder's features of its images."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Version:
     """On the images that were answered by a network that had not been trained on them."""
     per_class: tuple[ClassScore, ...] = ()
     """The same for each of the head's classes. Format 1 lacks it."""
+    out_of_fold: Digest | None = None
+    """Cross-validated logits for the training images, if those were part of the score."""
     licence: str | None = None
     """Of the pretrained weights. Format 1 lacks it."""
     route: Route
@@ -110,6 +112,8 @@ class Task:
             yield from (weights.digest for weights in version.route.weights())
             if memory := version.memory:
                 yield from (memory.ledger, memory.signature, *memory.packs)
+            if version.out_of_fold:
+                yield version.out_of_fold
         if self.origin:
             yield from (weights.digest for weights in self.origin.route.weights())
 

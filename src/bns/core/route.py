@@ -59,6 +59,8 @@ class Head:
     classes: Annotated[tuple[str, ...], Meta(min_length=2, max_length=MAX_CLASSES)]
     temperature: Annotated[float, Meta(gt=0)] = 1.0
     """Divides the logits, to calibrate the probabilities."""
+    reads: tuple[Count, ...] = ()
+    """The earlier layers, by depth, that a patch head reads too. A linear head has none."""
 
 
 @dataclass(frozen=True)

@@ -72,11 +72,18 @@ class _Tally:
 
 
 def choose_held_out(
-    images: Images, *, trained: Hashes, held_out: Hashes, seed: int, draw: bool = True
+    images: Images,
+    *,
+    trained: Hashes,
+    held_out: Hashes,
+    seed: int,
+    draw: bool = True,
+    cross_validated: bool = False,
 ) -> Split:
     """Splits cleaned images, given the hashes that earlier learning has seen on each side.
 
     Without `draw`, no more are held out than `held_out` names, unless that leaves none.
+    Images that will be `cross_validated` may leave none.
     """
     was_trained = np.isin(images.hashes, trained)
     # Once trained on, an image tests nothing, even if another task held it out.
@@ -89,7 +96,7 @@ def choose_held_out(
     for name in class_order(tally.sizes):
         if tally.held[name] == tally.sizes[name]:
             tally.move(min((g for g in groups if name in g.classes), key=_size), held=False)
-    if draw or not tally.held.total():
+    if not cross_validated and (draw or not tally.held.total()):
         tally.draw(group for group in groups if not group.was_trained)
         # Groups that an earlier split tore apart come next, and those that were trained on last.
         tally.draw(group for group in groups if group.was_trained and group.was_held)
@@ -102,12 +109,13 @@ def choose_held_out(
         spare.sort(
             key=lambda g: (g.was_trained, _size(g), -max(map(tally.sizes.__getitem__, g.classes)))
         )
-        tally.move(spare[0], held=True)
+        if not cross_validated:
+            tally.move(spare[0], held=True)
 
     held = np.zeros(len(images), bool)
     held[[row for group in groups if group.held for row in group.rows]] = True
     notes = []
-    if images.groups is not None:
+    if images.groups is not None and held.any():
         notes.append(
             f"Held out {sum(group.held for group in groups):,} of {count(len(groups), 'group')}, "
             f"with {held.sum():,} of {count(len(held), 'image')}."
@@ -121,7 +129,8 @@ def choose_held_out(
         notes.append(
             f"Held out {count(moved, 'image')} that the model has trained on, for want of others."
         )
-    if unchecked := [name for name in class_order(tally.sizes) if not tally.held[name]]:
+    unchecked = [name for name in class_order(tally.sizes) if not tally.held[name]]
+    if unchecked and not cross_validated:
         kind = "images" if images.groups is None else "groups"
         notes.append(f"Too few new {kind} to hold any out in class {some(unchecked)}.")
     return Split(held, tuple(notes))

@@ -22,7 +22,8 @@ from bns.data import Batch
 from bns.inference.kernels import for_prediction
 from bns.networks.backbone import backbone_of
 from bns.networks.build import load_position
-from bns.networks.heads import LinearHead
+from bns.networks.heads import load_head
+from bns.networks.patch_head import read
 from bns.options import Selection
 from bns.results import Predictions
 from bns.training.hardware import place
@@ -34,12 +35,23 @@ _KEPT_ROUTES = 16
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One layer or head in a tree of routes. It holds only its parent, so a dead route is freed."""
+    """One layer or head in a tree of routes. It holds no child, so a dead route is freed."""
 
     module: nn.Module
     parent: "Node | None"
     sample: Tensor
     """Its output for a blank image, on which the layers after it are tried."""
+    reads: tuple["Node", ...] = ()
+    """For a head, the earlier layers whose outputs it takes before its parent's."""
+
+
+class _Reading(nn.Module):
+    def __init__(self, head: nn.Module) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, *outputs: Tensor) -> Tensor:
+        return self.head(read(*outputs))
 
 
 class Pass:
@@ -52,7 +64,9 @@ class Pass:
     def output(self, node: Node | None) -> Tensor:
         if node is None:
             return self._images_NCHW
-        output = self._kept[node] if node in self._kept else node.module(self.output(node.parent))
+        if node in self._kept:
+            return self._kept[node]
+        output = node.module(*map(self.output, (*node.reads, node.parent)))
         if node in self._forks:
             self._kept[node] = output
         return output
@@ -64,13 +78,14 @@ class Pass:
 def forks_before(ends: Iterable[Node]) -> set[Node]:
     """The nodes whose outputs more than one of these need."""
     users = Counter(ends)
+    read_too = {earlier for node in users for earlier in node.reads}
     for node in list(users):
         while node.parent is not None:
             node = node.parent
             users[node] += 1
             if users[node] > 1:
                 break
-    return {node for node, count in users.items() if count > 1}
+    return read_too | {node for node, count in users.items() if count > 1}
 
 
 def equal_formats(batch: Batch, formats: Iterable[ImageFormat]) -> list[list[ImageFormat]]:
@@ -96,8 +111,10 @@ class Predictor:
         with self._lock, _expecting_fit(route.architecture):
             if route not in self._heads:
                 trunk = self.load_trunk(route.architecture, route.layers, lookup)
-                head = nn.Sequential(nn.Flatten(), LinearHead.load(route.head, lookup))
-                self._heads[route] = self._node(head, trunk, trunk.sample)
+                keys = ((route.architecture, route.layers[: d + 1]) for d in route.head.reads)
+                reads = tuple(self._nodes[key] for key in keys)
+                head = _Reading(load_head(route.head, lookup))
+                self._heads[route] = self._node(head, trunk, trunk.sample, reads)
             return self._heads[route]
 
     def load_trunk(
@@ -123,10 +140,13 @@ class Predictor:
     def logits(
         self, route: Route, lookup: Lookup, pixels: NDArray[np.uint8]
     ) -> NDArray[np.float32]:
+        if not len(pixels):
+            return np.empty((0, len(route.head.classes)), np.float32)
         return self.outputs(self.load(route, lookup), pixels)
 
     def outputs(self, node: Node, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return infer(lambda x: Pass(set(), x).output(node).flatten(1), pixels, self.device)
+        start = partial(Pass, forks_before([node]))
+        return infer(lambda x: start(x).output(node).flatten(1), pixels, self.device)
 
     def probabilities(self, heads: Sequence[Node], pixels: NDArray[np.uint8]) -> list[np.ndarray]:
         start = partial(Pass, forks_before(heads))
@@ -165,11 +185,13 @@ class Predictor:
             for task, _ in heads
         }
 
-    def _node(self, module: nn.Module, parent: Node | None, x: Tensor) -> Node:
-        sample = module.requires_grad_(False).eval()(x)
+    def _node(
+        self, module: nn.Module, parent: Node | None, x: Tensor, reads: tuple[Node, ...] = ()
+    ) -> Node:
+        sample = module.requires_grad_(False).eval()(*(node.sample for node in reads), x)
         if not sample.isfinite().all():
             raise ValueError("the weights are not finite")
-        return Node(place(module, self.device), parent, sample)
+        return Node(place(module, self.device), parent, sample, reads)
 
 
 @contextmanager

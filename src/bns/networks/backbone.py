@@ -24,8 +24,10 @@ from bns.networks.small import SMALL_NETWORKS
 from bns.training.recipe import Augmentation, Recipe
 
 PHOTO_NETWORK = "vit_small_patch14_dinov2.lvd142m"
-_USUAL_SIZES = {"mlp": 28, "alexnet": 32, PHOTO_NETWORK: 154}
-"""At 154 pixels the photo network is twice as fast as at 224, and 1.4 points less accurate."""
+_USUAL_SIZES = {"mlp": 28, "alexnet": 32, PHOTO_NETWORK: 224}
+"""At 154 pixels the photo network is twice as fast, and about two points less accurate."""
+_ENLARGED_THUMBNAIL = 112
+"""More pixels would show the photo network nothing more of an image of 64."""
 _SIZES = {"mlp": (MIN_IMAGE_SIZE, 128), "alexnet": (32, 128), "convnet": (MIN_IMAGE_SIZE, 256)}
 """Dense layers grow with the image's area."""
 
@@ -93,6 +95,16 @@ class Backbone(ABC):
         """How many stages, from the input on, every plan shares."""
         return 0
 
+    @property
+    def reads(self) -> tuple[int, ...]:
+        """The depths that a new head on frozen layers reads. With none, it is a linear head."""
+        return ()
+
+    @property
+    def encoder(self) -> str | None:
+        """The network whose features describe a task to the agent, unless that is the usual one."""
+        return None
+
     def provide(
         self, settings: Settings, put: Callable[[Arrays], Digest], network: str | None
     ) -> Settings:
@@ -112,8 +124,8 @@ class Backbone(ABC):
 
     @abstractmethod
     def head_fit(self, plan: Plan) -> tuple[float, float] | None:
-        """How the head is fitted before any training: the penalty, and the power of a rare class's
-        weight that is its margin."""
+        """How a linear head is fitted before any training: the penalty, and the power of a rare
+        class's weight that is its margin."""
 
     @abstractmethod
     def schedule(self, effort: float) -> Schedule: ...
@@ -123,7 +135,7 @@ class Backbone(ABC):
         """What is tried on the nearest source, above the locked stages. The first is the usual."""
 
     @abstractmethod
-    def updates(self, layers: Sequence[Layer]) -> tuple[list[Actions], Schedule]:
+    def updates(self, layers: Sequence[Layer], effort: float) -> tuple[list[Actions], Schedule]:
         """What is tried on a task's own layers, when it has more images."""
 
 
@@ -167,7 +179,7 @@ class FromScratch(Backbone):
             (Action.SHARE,) * len(self.shapes),
         ]
 
-    def updates(self, layers: Sequence[Layer]) -> tuple[list[Actions], Schedule]:
+    def updates(self, layers: Sequence[Layer], effort: float) -> tuple[list[Actions], Schedule]:
         """Where a layer has an adapter, that alone is trained, and the body stays shared."""
         trained = tuple(Action.SHARE_ADAPT if layer.adapter else Action.REUSE for layer in layers)
         return [trained, (Action.SHARE,) * len(layers)], (_UPDATE,)
@@ -178,6 +190,8 @@ class FromPretrained(Backbone):
 
     cheap = False
     _HEADS = Rung("fitting a head", 0.05, folds=0.05)
+    _ADAPTER_EFFORT = 2
+    """Adapters take many times as long as a head, so they are tried only from this effort on."""
 
     def stages(self) -> list[nn.Module]:
         from bns.networks import timm_stages
@@ -189,6 +203,16 @@ class FromPretrained(Backbone):
     def locked_depth(self) -> int:
         """The lower two thirds, which cost the most to train and gain the least from it."""
         return len(self.shapes) - max(1, len(self.shapes) // 3)
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        """Three depths, evenly spread up to the last but one. More gained nothing."""
+        last = self.depth - 2
+        return tuple(sorted({max(0, last - step * max(1, self.depth // 3)) for step in range(3)}))
+
+    @property
+    def encoder(self) -> str:
+        return self.architecture.network
 
     def provide(
         self, settings: Settings, put: Callable[[Arrays], Digest], network: str | None
@@ -219,7 +243,9 @@ class FromPretrained(Backbone):
         return Recipe(epochs=epochs, batch=batch, rate=1e-3, optimiser="adam", label_smoothing=0.1)
 
     def rate_factor(self, plan: Plan) -> float:
-        """The adapters' rate would wreck whole layers."""
+        """The adapters' rate would wreck whole layers, and leave a patch head half trained."""
+        if not plan.trains_layers:
+            return 4.0
         return 0.1 if any(choice.action.trains_body for choice in plan.choices) else 1.0
 
     def head_fit(self, plan: Plan) -> tuple[float, float]:
@@ -228,14 +254,18 @@ class FromPretrained(Backbone):
         return (1.0, 0) if plan.trains_layers else (0.02, 0.5)
 
     def schedule(self, effort: float) -> Schedule:
+        if effort < self._ADAPTER_EFFORT:
+            return (self._HEADS,)
         trying = replace(_TRY, keep=1, updates=1, episodes=2, adds="adapters")
         return self._HEADS, trying, replace(_COMPARE, keep=0), Rung("training", folds=0.4)
 
     def default_actions(self) -> list[Actions]:
         return [(Action.SHARE,) * (len(self.shapes) - self.locked_depth)]
 
-    def updates(self, layers: Sequence[Layer]) -> tuple[list[Actions], Schedule]:
-        return [(Action.SHARE,) * len(layers)], (self._HEADS, replace(_UPDATE, adds="adapters"))
+    def updates(self, layers: Sequence[Layer], effort: float) -> tuple[list[Actions], Schedule]:
+        adapts = effort >= self._ADAPTER_EFFORT or any(layer.adapter for layer in layers)
+        adapting = [replace(_UPDATE, adds="adapters", folds=_UPDATE.share)] * adapts
+        return [(Action.SHARE,) * len(layers)], (self._HEADS, *adapting)
 
 
 @cache
@@ -258,7 +288,10 @@ def choose_architecture(
     looks: Looks, network: str | None, size: int | None, mode: ModeName
 ) -> Architecture:
     if network is None:
-        network = PHOTO_NETWORK if looks.photos and mode == "default" else "convnet"
+        photos = looks.photos or (looks.side > 32 and not looks.grey)
+        network = PHOTO_NETWORK if photos and mode == "default" else "convnet"
+        if network == PHOTO_NETWORK and size is None and not looks.photos:
+            size = _ENLARGED_THUMBNAIL
     patch = 1
     if network not in SMALL_NETWORKS:
         from bns.networks.pretrained import full_name, patch_size

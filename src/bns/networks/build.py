@@ -13,7 +13,7 @@ from bns.networks.adapter import attach_adapter
 from bns.networks.backbone import backbone_of
 from bns.networks.blocks import Standardise
 from bns.networks.gate import Gate
-from bns.networks.heads import LinearHead
+from bns.networks.heads import LinearHead, load_head
 from bns.networks.network import Network, Position, is_trained
 from bns.networks.state import arrays_of, assign
 
@@ -53,7 +53,7 @@ def load_trunk(
 def load_network(route: Route, lookup: Lookup) -> Network:
     """A frozen network whose logits are calibrated."""
     trunk = load_trunk(route.architecture, route.layers, lookup)
-    return Network(trunk, LinearHead.load(route.head, lookup)).requires_grad_(False).eval()
+    return Network(trunk, load_head(route.head, lookup), route.head.reads).eval()
 
 
 def capture_route(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from bns.core.route import Head, Lookup
+from bns.networks.patch_head import PatchHead
 from bns.networks.state import assign
 
 _RIDGE_PENALTIES = (0.01, 0.1, 1.0)
@@ -31,7 +32,7 @@ class LinearHead(nn.Linear):
             "weight": np.zeros((len(classes), features), np.float32),
             "bias": np.zeros(len(classes), np.float32),
         }
-        if parent:
+        if parent and not parent.reads:
             old_row = {name: row for row, name in enumerate(parent.classes)}
             rows = [row for row, name in enumerate(classes) if name in old_row]
             for name, stored in lookup(parent.weights.digest).items():
@@ -74,6 +75,10 @@ class LinearHead(nn.Linear):
         with torch.no_grad():
             self.weight.add_(change_CF / scale)
             self.bias.add_(change_C - change_CF @ mean_F / scale)
+
+
+def load_head(head: Head, lookup: Lookup) -> LinearHead | PatchHead:
+    return (PatchHead if head.reads else LinearHead).load(head, lookup).requires_grad_(False)
 
 
 def leave_one_out_accuracy(

@@ -1,12 +1,12 @@
 """The module that a plan or a route stands for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from torch import Tensor, nn
 
 from bns.networks.gate import Gate
-from bns.networks.heads import LinearHead
+from bns.networks.patch_head import read
 
 
 class Position(nn.Module):
@@ -33,17 +33,38 @@ class Position(nn.Module):
         return self
 
 
+class Trunk(nn.Sequential):
+    """From a layer's input to a head's features. `reads` is the head's."""
+
+    def __init__(self, positions: Iterable[Position], reads: Sequence[int] = ()) -> None:
+        super().__init__(*positions)
+        self._reads = reads
+
+    def forward(self, x: Tensor) -> Tensor:
+        return read(*self.outputs(x))
+
+    def outputs(self, x: Tensor) -> list[Tensor]:
+        kept = []
+        for depth, position in enumerate(self):
+            x = position(x)
+            if depth in self._reads:
+                kept.append(x)
+        return [*kept, x]
+
+
 class Network(nn.Module):
     """Images (batch, channels, height, width) in [0, 1] to logits."""
 
-    def __init__(self, positions: Iterable[Position], head: LinearHead) -> None:
+    def __init__(
+        self, positions: Iterable[Position], head: nn.Module, reads: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         self.positions = list(positions)
-        self.trunk = nn.Sequential(*self.positions)
+        self.trunk = Trunk(self.positions, reads)
         self.head = head
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.trunk(x).flatten(1))
+        return self.head(self.trunk(x))
 
     def after(self, depth: int) -> "Network":
         """The same modules without the first `depth`, to run on those layers' outputs."""

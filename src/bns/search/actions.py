@@ -66,9 +66,11 @@ def default_plans(space: Space, backbone: Backbone, replayed: tuple[str, ...] = 
         return space.plan(choices, name if space.is_alike(name) else None)
 
     state, usual = space.state, backbone.default_actions()
+    if space.locked:  # Most sources have the same layers here, and differ only in their heads.
+        best_layers = max([PRETRAINED, *state], key=lambda name: state[name].probe)
+        best_head = sorted(filter(space.is_alike, state), key=lambda name: -state[name].head)[:1]
+        return [taking(name, usual[0]) for name in (PRETRAINED, best_layers, *best_head)]
     nearest = sorted(state, key=lambda n: -state[n].probe - _PROBE_NOISE * state[n].latest)[:1]
-    if space.locked:
-        return [taking(name, usual[0]) for name in (PRETRAINED, *nearest)]
     plans = [taking(name, actions) for name in nearest for actions in usual]
     plans += [taking(name, usual[0]) for name in state if state[name].latest]
     replaying = [replace(plan, lenders=replayed) for plan in plans[:1]]

@@ -27,7 +27,7 @@ class Executor:
         self.trainer, self._journal = trainer, journal
         data = trainer.data
         self._circumstances = journal and (
-            [part and part.fingerprint() for part in (data.train, data.held_out, data.replayed)],
+            [part.fingerprint() for part in (data.train, data.held_out, data.replayed) if part],
             None if data.train.groups is None else digest_of(data.train.groups.tobytes()),
             data.objective.weights_C.tolist(),
             *self._hardware(),

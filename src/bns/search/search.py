@@ -46,6 +46,8 @@ class Search:
 
     def __post_init__(self) -> None:
         self.attempts: list[Attempt] = []
+        self.incumbent: Result | None = None
+        """The first plan's result in the first final rung."""
         self._data, self._backbone = self.executor.trainer.data, self.executor.trainer.backbone
         self._began, self._done, self._planned = time.monotonic(), 0.0, 1.0
 
@@ -67,6 +69,8 @@ class Search:
 
             self._plan_progress(schedule[number:], len(plans))
             results = self._train(rung, plans)
+            if rung.final and results:
+                self.incumbent = self.incumbent or results[0]
             for _ in range(rung.updates):
                 if sampler and self._affords(1, *[rung.share] * rung.episodes):
                     proposed = self._train(rung, sampler.sample(rung.episodes))
@@ -78,7 +82,8 @@ class Search:
             winner = self._winner(results)
             plans = self._survivors(results, rung.keep) if rung.keep else [winner.plan]
             # A later rung has had more training, so here the earlier winner is the challenger.
-            if rung.final and not (best and self.reward.beats(best, winner)):
+            judged = len(winner.outcome.rows_N)
+            if rung.final and (not best or (judged and not self.reward.beats(best, winner))):
                 best = winner
         assert best, "a schedule has a final rung"
         return best
@@ -87,14 +92,17 @@ class Search:
         """The winner, judged on enough images to give each class's recall."""
         classes = len(self._data.objective.classes)
         held_C = np.bincount(self._data.targets_N[self.full.rows :], minlength=classes)
-        if held_C.min() >= _ENOUGH_OF_A_CLASS:
+        if held_C.min() >= _ENOUGH_OF_A_CLASS or self._is_cross_validated(winner.outcome):
             return winner
         self.listener(Progress("cross-validating"))
         self._planned = 0.0
         if not winner.plan.trains_layers:
             return self._cross_validate(winner, _HEAD_FOLDS, 1.0)
-        done = (winner.outcome.rows_N < self.full.rows).any() or not self._affords(1)
-        return winner if done else self._cross_validate(winner, _FOLDS, 1.0)
+        return self._cross_validate(winner, _FOLDS, 1.0) if self._affords(1) else winner
+
+    def _is_cross_validated(self, outcome: Outcome) -> bool:
+        is_patch_head = outcome.route is not None and bool(outcome.route.head.reads)
+        return is_patch_head or bool((outcome.rows_N < self.full.rows).any())
 
     def _skips(self, rung: Rung, plans: int, best: Result | None, sampler: Sampler | None) -> bool:
         """A budget drops what does not fit, but never the first training that can be stored."""
@@ -136,7 +144,8 @@ class Search:
             rows = min(
                 rows, _ROW_STEP * math.ceil(rung.share * recipe.epochs * rows / 2 / _ROW_STEP)
             )
-        recipe = recipe.with_epochs(rung.share * recipe.epochs * full.rows / rows)
+        if any(plan.trains_layers for plan in plans):  # A head alone is cheap at any length.
+            recipe = recipe.with_epochs(rung.share * recipe.epochs * full.rows / rows)
         # A finalist also answers the mirror images.
         seconds = self.budget.spare(trials=2 * len(plans)) / max(1, len(plans))
         trials = [
@@ -149,17 +158,19 @@ class Search:
                 seed=derive_seed(full.seed, rung.name),
                 seconds=max(0.0, seconds) if rung.final and seconds < math.inf else None,
                 final=rung.final,
+                fold=None if rung.final or len(self._data.held_out) else (0, _HEAD_FOLDS),
             )
             for plan in plans
         ]
         results = []
         for trial, outcome in zip(trials, self._run(rung.name, trials, rung.share), strict=True):
-            result = Result(trial.plan, trial.recipe, outcome, self.reward(outcome))
-            self._record(rung, trial, result)
+            result = Result(trial.plan, trial.recipe, outcome)
             few = len(self._data.held_out) < _ENOUGH_TO_CHOOSE
-            if rung.folds and few and self._affords(rung.folds):
+            wanted = rung.folds and few and not self._is_cross_validated(outcome)
+            if wanted and self._affords(rung.folds):
                 result = self._cross_validate(result, _FOLDS, rung.folds / rung.share)
-            results.append(result)
+            results.append(replace(result, reward=self.reward(result.outcome)))
+            self._record(rung, trial, results[-1])
         return results
 
     def _cross_validate(self, result: Result, folds: int, share: float) -> Result:

@@ -10,7 +10,7 @@ from scipy.special import rel_entr, softmax
 
 from bns.core.images import Images
 from bns.core.plan import Source
-from bns.networks.heads import LinearHead, leave_one_out_accuracy
+from bns.networks.heads import leave_one_out_accuracy
 from bns.search.trial import Trainer
 from bns.training.hardware import place
 from bns.training.inference import infer
@@ -57,6 +57,8 @@ def task_embedding(encoder: torch.nn.Module, held_out: Images, device: torch.dev
 
 def similarity(new_F: Floats, old_F: Floats, measures: Measures = "all") -> Similarity:
     """Eq. 1, between two tasks' embeddings, with p = 2."""
+    if new_F.shape != old_F.shape:  # They are from different encoders.
+        return Similarity()
     cosine = float(new_F @ old_F / (np.linalg.norm(new_F) * np.linalg.norm(old_F) or 1))
     if measures != "all":
         return Similarity(cosine=cosine if measures == "cosine" else 0.0)
@@ -91,8 +93,7 @@ def head_skill(trainer: Trainer, source: Source) -> float:
     labels_N = trainer.data.train.labels[:_PROBED_IMAGES]
     if source.head is None or not (shared := sorted({*labels_N} & {*source.head.classes})):
         return 0.0
-    head = LinearHead.load(source.head, trainer.lookup).requires_grad_(False)
-    logits_NC = head(trainer.features(source.layers, _PROBED_IMAGES).cpu()).numpy()
+    logits_NC = trainer.logits(source.layers, source.head, _PROBED_IMAGES)
     answers_N = np.array(source.head.classes, object)[logits_NC.argmax(1)]
 
     def youden(name: str) -> float:

@@ -7,23 +7,28 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bns.core.arrays import name_weights
 from bns.core.images import Images, Rows
 from bns.core.plan import Action, Materials, Plan, Source
-from bns.core.route import Architecture, Arrays, Digest, Layer, Lookup, Route
+from bns.core.route import Architecture, Arrays, Digest, Head, Layer, Lookup, Route
 from bns.core.spill import release
 from bns.networks.backbone import backbone_of
 from bns.networks.build import build_network, capture_route, load_network, load_trunk
 from bns.networks.gate import Gate, Protection, anneal_after
-from bns.networks.network import Network, is_trained
+from bns.networks.heads import LinearHead, load_head
+from bns.networks.network import Network, Position, Trunk, is_trained
+from bns.networks.patch_head import MEMBERS, PatchHead, widths
+from bns.networks.state import arrays_of
 from bns.training.anchor import Anchor
 from bns.training.batches import as_input, batches, chunk_rows
 from bns.training.budget import TimeLimited
+from bns.training.cross_fit import cross_fit, over_rows
 from bns.training.features import CACHE_BYTES, Features, View, fits
 from bns.training.fit import fit
 from bns.training.hardware import mixed_precision, place, seeded
@@ -76,9 +81,11 @@ class TaskData:
         groups = range(len(self.train)) if self.train.groups is None else self.train.groups.tolist()
         dealt: Counter[tuple[str, int]] = Counter()
         fold_of: dict[int, int] = {}
+        sizes = [0] * count
         for label, group in zip(self.train.labels, groups, strict=True):
-            emptiest = min(range(count), key=lambda fold: dealt[label, fold])
+            emptiest = min(range(count), key=lambda fold: (dealt[label, fold], sizes[fold]))
             dealt[label, fold_of.setdefault(group, emptiest)] += 1
+            sizes[fold_of[group]] += 1
         return np.array([fold_of[group] for group in groups])
 
     def rows(self, plan: Plan, fold: Fold | None = None) -> tuple[Rows, Rows]:
@@ -148,6 +155,11 @@ class Outcome:
     def accuracy(self) -> float:
         return self.correct / max(1, len(self.targets_N))
 
+    def on(self, rows: Rows) -> "Outcome":
+        """Its answers to those of these images that judge it."""
+        kept_N = np.isin(self.rows_N, rows)
+        return Outcome(self.rows_N[kept_N], self.targets_N[kept_N], self.logits_NC[kept_N])
+
     def with_folds(self, folds: Sequence["Outcome"], training_rows: int) -> "Outcome":
         """With the folds' answers in place of any earlier ones, made as sure as its own."""
         own_N = self.rows_N >= training_rows
@@ -158,6 +170,17 @@ class Outcome:
             targets_N=np.concatenate([self.targets_N[own_N], *(fold.targets_N for fold in folds)]),
             logits_NC=np.concatenate([self.logits_NC[own_N], *scaled]),
         )
+
+
+class _Reader(nn.Module):
+    """Loads its trunk only if the cache lacks the outputs."""
+
+    def __init__(self, trunk: Callable[[], Trunk]) -> None:
+        super().__init__()
+        self._trunk = trunk
+
+    def forward(self, images_NCHW: Tensor) -> Tensor:
+        return self._trunk()(images_NCHW).half().cpu()
 
 
 class Trainer:
@@ -171,57 +194,127 @@ class Trainer:
         self.targets_N = self._put(data.targets_N[: len(data.train)])
         self._weights_C = self._put(data.objective.weights_C.astype(np.float32))
         self._features = Features(self.backbone.locked_depth)
+        self.on_reading: Report | None = None
+        """Hears how far a pass of a pretrained network over the training images has come."""
 
     def features(self, layers: Sequence[Layer], rows: int | None, side: str = "train") -> Tensor:
         """A stored trunk's outputs on the first images of one side: "train" or "held out"."""
-        trunk = load_trunk(self.backbone.architecture, layers, self.lookup)
-        placed = [place(position, self.device) for position in trunk]
-        pixels = self._pixels[side][:rows]
-        return self._features.outputs(placed, layers, pixels, View(side)).flatten(1).float()
+        pixels, width = self._pixels[side][:rows], self.backbone.shapes[-1].outputs
+        if self.backbone.reads and not any(layer.adapter for layer in layers):
+            # A patch head will need this pass over every image, and its features begin with these.
+            read_NF = self._read(layers, self.backbone.reads, side)[:rows, :width]
+            return over_rows(torch.clone, read_NF).to(self.device)
+        outputs = self._features.outputs(self._trunk(layers), layers, pixels, View(side))
+        return outputs.reshape(-1, width).float().to(self.device)
+
+    def logits(
+        self, layers: Sequence[Layer], head: Head, rows: int | None, side: str = "train"
+    ) -> Floats:
+        """A stored head's calibrated logits for the same."""
+        if head.reads:
+            features_NF = self._read(layers, head.reads, side)[:rows]
+        else:
+            features_NF = self.features(layers, rows, side).cpu()
+        if not len(features_NF):
+            return np.empty((0, len(head.classes)), np.float32)
+        return over_rows(load_head(head, self.lookup), features_NF).numpy()
 
     def run(self, trial: Trial, report: Report = lambda done: None) -> Outcome:
-        start, plan, materials = time.monotonic(), trial.plan, trial.materials
-        taught, judges = self.data.rows(plan, trial.fold)
-        taught_R = self._put(taught[: trial.rows])
+        start, plan = time.monotonic(), trial.plan
         if trial.seconds is not None:
             limited = TimeLimited(**vars(trial.recipe), start=start, seconds=trial.seconds)
             trial = replace(trial, recipe=limited)
+        parent = trial.materials.source(plan.head_source).head if plan.head_source else None
+        reads = () if plan.trains_layers else parent.reads if parent else self.backbone.reads
         with seeded(trial.seed):
-            for_sgd = trial.recipe.optimiser == "sgd"
-            network = place(
-                build_network(plan, materials, self.lookup, for_sgd=for_sgd), self.device
-            )
-            protection = Protection(network.positions, plan, materials, self.lookup)
-            depth = self._cached_depth(trial)
-            top, inputs = network.after(depth), partial(self._inputs, network, trial, depth, report)
-            if head_fit := self.backbone.head_fit(plan):
-                features_RF = self._forward(top.trunk, inputs(View("train")), taught_R).flatten(1)
-                margins_C = self._put((self.data.objective.boosts_C ** head_fit[1]).astype("f"))
-                targets_R = self.targets_N[taught_R]
-                top.head.fit(features_RF, targets_R, self._weights_C, head_fit[0], margins_C)
-            if plan.trains_layers:
-                self._train(network, top, inputs, taught_R, protection, trial, report)
-
-            side, first = ("train", 0) if trial.fold else ("held out", len(self.data.train))
-            outcome = Outcome(
-                rows_N=judges,
-                targets_N=self.data.targets_N[judges],
-                logits_NC=self._logits(top, inputs(View(side)), judges - first),
-                added=sum(p.numel() for p in network.parameters() if p.requires_grad),
-            )
-            if trial.final or trial.fold:
-                sample_NC = self._logits(top, inputs(View("train")), taught[: _SAMPLE // 8])
-                outcome = replace(outcome, scale=logit_scale(sample_NC))
-            if trial.final and plan.trains_layers and trial.recipe.augmentation:
-                mirrored = self._logits(network, self._pixels[side].flip(-1), judges - first)
-                outcome = replace(outcome, mirrored_NC=mirrored)
-            if trial.final or trial.old_tasks:
-                route, fresh = capture_route(network, plan, materials)
-                route = protection.add_claims(route, fresh) if trial.protects else route
-                retained = tuple(self._retained(*old, route, fresh) for old in trial.old_tasks)
-                outcome = replace(outcome, retained=retained)
-                outcome = replace(outcome, route=route, fresh=fresh) if trial.final else outcome
+            if reads:
+                outcome = self._run_patch_head(trial, reads, parent, report)
+            else:
+                outcome = self._run_network(trial, report)
         return replace(outcome, seconds=time.monotonic() - start)
+
+    def _run_patch_head(
+        self, trial: Trial, reads: tuple[int, ...], parent: Head | None, report: Report
+    ) -> Outcome:
+        """It is judged on the training images too, each by the parts that left it out."""
+        data, plan, materials = self.data, trial.plan, trial.materials
+        layers = tuple(materials.layers(c, depth)[0] for depth, c in enumerate(plan.choices))
+        with torch.no_grad():
+            blank = self.backbone.blank_image().to(self.device)
+            sizes = widths(*Trunk(self._trunk(layers), reads).eval().outputs(blank))
+        head = PatchHead(*sizes, len(materials.classes))
+        if parent:
+            head.inherit(materials.classes, parent, self.lookup)
+        folds_N = data.folds(MEMBERS)
+        known = self._read(layers, reads, "train"), self.targets_N.cpu(), torch.from_numpy(folds_N)
+        logits_NC = cross_fit(head.to(self.device), *known, trial.recipe, report)
+        if len(data.held_out):
+            held_NC = over_rows(head.cpu(), self._read(layers, reads, "held out"))
+            logits_NC = torch.cat([logits_NC, held_NC])
+
+        folds = [None, *((fold, MEMBERS) for fold in range(MEMBERS))]
+        rows = np.concatenate([data.rows(plan, fold)[1] for fold in folds])
+        weights = name_weights(arrays := arrays_of(head))
+        return Outcome(
+            rows_N=rows,
+            targets_N=data.targets_N[rows],
+            logits_NC=logits_NC.numpy()[rows],
+            added=weights.parameters,
+            route=Route(materials.architecture, layers, Head(weights, materials.classes, 1, reads)),
+            fresh={weights.digest: arrays},
+        )
+
+    def _run_network(self, trial: Trial, report: Report) -> Outcome:
+        plan, materials = trial.plan, trial.materials
+        taught, judges = self.data.rows(plan, trial.fold)
+        taught_R = self._put(taught[: trial.rows])
+        for_sgd = trial.recipe.optimiser == "sgd"
+        network = place(build_network(plan, materials, self.lookup, for_sgd=for_sgd), self.device)
+        protection = Protection(network.positions, plan, materials, self.lookup)
+        depth = self._cached_depth(trial)
+        top, inputs = network.after(depth), partial(self._inputs, network, trial, depth, report)
+        if head_fit := self.backbone.head_fit(plan):
+            features_RF = self._forward(top.trunk, inputs(View("train")), taught_R)
+            margins_C = self._put((self.data.objective.boosts_C ** head_fit[1]).astype("f"))
+            targets_R = self.targets_N[taught_R]
+            assert isinstance(top.head, LinearHead)
+            top.head.fit(features_RF, targets_R, self._weights_C, head_fit[0], margins_C)
+        if plan.trains_layers:
+            self._train(network, top, inputs, taught_R, protection, trial, report)
+
+        side, first = ("train", 0) if trial.fold else ("held out", len(self.data.train))
+        outcome = Outcome(
+            rows_N=judges,
+            targets_N=self.data.targets_N[judges],
+            logits_NC=self._logits(top, inputs(View(side)), judges - first),
+            added=sum(p.numel() for p in network.parameters() if p.requires_grad),
+        )
+        if trial.final or trial.fold:
+            sample_NC = self._logits(top, inputs(View("train")), taught[: _SAMPLE // 8])
+            outcome = replace(outcome, scale=logit_scale(sample_NC))
+        if trial.final and plan.trains_layers and trial.recipe.augmentation:
+            mirrored = self._logits(network, self._pixels[side].flip(-1), judges - first)
+            outcome = replace(outcome, mirrored_NC=mirrored)
+        if trial.final or trial.old_tasks:
+            route, fresh = capture_route(network, plan, materials)
+            route = protection.add_claims(route, fresh) if trial.protects else route
+            retained = tuple(self._retained(*old, route, fresh) for old in trial.old_tasks)
+            outcome = replace(outcome, retained=retained)
+            outcome = replace(outcome, route=route, fresh=fresh) if trial.final else outcome
+        return outcome
+
+    def _trunk(self, layers: Sequence[Layer]) -> list[Position]:
+        trunk = load_trunk(self.backbone.architecture, layers, self.lookup)
+        return [place(position, self.device) for position in trunk]
+
+    def _read(self, layers: Sequence[Layer], reads: tuple[int, ...], side: str) -> Tensor:
+        """A patch head's features. They are large, so they wait on the CPU in half precision."""
+        if not len(self._pixels[side]):
+            return torch.empty(0, self.backbone.shapes[-1].outputs)
+        reader = _Reader(cache(lambda: Trunk(self._trunk(layers), reads).eval()))
+        heard = self.on_reading if side == "train" else None
+        name = tuple(layers), reads
+        return self._features.outputs([reader], [name], self._pixels[side], View(side), heard)
 
     def _train(
         self,
@@ -294,7 +387,8 @@ class Trainer:
         self, network: Network, trial: Trial, depth: int, report: Report, view: View
     ) -> Tensor:
         """What the layer at `depth` receives. Bare pixels are augmented later, afresh."""
-        pixels = self._pixels[view.images][: trial.rows if view.images == "train" else None]
+        pixels = self._pixels[view.images]
+        pixels = pixels if view.images != "train" or trial.fold else pixels[: trial.rows]
         if depth == 0:
             return pixels
         layers = [trial.materials.layers(trial.plan.choices[d], d)[0] for d in range(depth)]

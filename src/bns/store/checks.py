@@ -75,6 +75,8 @@ def _route_faults(route: Route) -> Iterator[str]:
         yield "a class is listed twice"
     if not 1 / MAX_FACTOR <= route.head.temperature <= MAX_FACTOR:
         yield f"the temperature is {route.head.temperature}"
+    if any(a >= b for a, b in pairwise([*route.head.reads, len(route.layers) - 1])):
+        yield "the head reads layers that the route lacks"
     if not route.head.weights.parameters:
         yield "the head has no parameters"
 

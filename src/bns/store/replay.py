@@ -94,10 +94,24 @@ class ReplayBuffer:
         return indexes
 
     def embedding(self, task: Task) -> NDArray[np.float32]:
-        """X in Eq. 1, from the 512 features of a ResNet-18."""
+        """X in Eq. 1. A task on a pretrained network has that network's features of its images."""
         arrays = self._snapshot.arrays(memory_of(task).signature)
         with _expecting("embedding", task):
-            return arrays["features"].reshape(512)
+            if "landmarks" in arrays:
+                return arrays["landmarks"].mean(0, dtype=np.float32)
+            return arrays["features"].ravel()
+
+    def out_of_fold(self, task: Task, images: Images) -> NDArray[np.float32]:
+        """The stored logits of those images that were cross-validated, and NaN for the others."""
+        version = task.version
+        logits_NC = np.full((len(images), len(version.route.head.classes)), np.nan, np.float32)
+        if version.out_of_fold:
+            arrays = self._snapshot.arrays(version.out_of_fold)
+            with _expecting("cross-validated answers", task):
+                hashes = arrays["hashes"].view(HASH_DTYPE)[:, 0]
+                _, here, there = np.intersect1d(images.hashes, hashes, return_indices=True)
+                logits_NC[here] = arrays["logits"][there]
+        return logits_NC
 
     def images(self, task: Task) -> tuple[Images, Images]:
         """The task's exemplars and its held-out images."""
@@ -116,8 +130,8 @@ class ReplayBuffer:
                 parts.append(Images(pixels, index.labels[rows], hashes, groups))
             hashes, rows = np.unique(np.concatenate([p.hashes for p in parts]), return_index=True)
             held_N = index.held_out[index.find(hashes)[0]]
-            if held_N.all() or not held_N.any():
-                raise ValueError("one side is empty")
+            if held_N.all() or held_N.any() != index.held_out.any():
+                raise ValueError("one side is missing")
             return Images.join(*parts, rows=rows[~held_N]), Images.join(*parts, rows=rows[held_N])
 
 
@@ -146,13 +160,21 @@ def save_replay(
         kept.append(change.put(pack_images(fresh.pixels, fresh.hashes)))
     target_of = {name: target for target, name in enumerate(classes)}
     arrays: Arrays = {
-        "hashes": index.hashes.view(np.uint8).reshape(len(index.hashes), -1),
+        "hashes": _as_bytes(index.hashes),
         "targets": np.array([target_of[label] for label in index.labels], np.int32),
         "held_out": index.held_out,
     }
     if index.groups is not None:
         arrays["groups"] = index.groups
     return Memory(ledger=change.put(arrays), packs=tuple(kept), signature=embedding)
+
+
+def save_out_of_fold(change: Change, hashes: Hashes, logits_NC: NDArray[np.floating]) -> Digest:
+    return change.put({"hashes": _as_bytes(hashes), "logits": logits_NC.astype(np.float32)})
+
+
+def _as_bytes(hashes: Hashes) -> NDArray[np.uint8]:
+    return hashes.view(np.uint8).reshape(len(hashes), -1)
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from scipy.special import bdtr
 from bns.core.route import Route
 from bns.data.wording import count, some
 from bns.inference.predictor import Predictor
-from bns.networks.heads import LinearHead, ridge_margins
+from bns.networks.heads import ridge_margins
 from bns.results import ClassChange
-from bns.search.trial import Trainer
+from bns.search.trial import Outcome, Trainer
 from bns.store.replay import EXEMPLARS, SplitIndex
 from bns.training.objective import Flags, Floats
 
@@ -32,27 +32,44 @@ class Guard:
     """Rows are the trainer's: the training images, and then the held-out ones."""
 
     def __init__(
-        self, trainer: Trainer, before: SplitIndex, after: SplitIndex, old: Route, new: Route
+        self,
+        trainer: Trainer,
+        before: SplitIndex,
+        after: SplitIndex,
+        old: Route,
+        new: Route,
+        out_of_fold_NC: Floats,
+        outcome: Outcome,
     ) -> None:
+        """`out_of_fold_NC` is the old version's, and `outcome` the new one's."""
         self._trainer, self._before, self._after = trainer, before, after
         self._old, self._new, data = old, new, trainer.data
         self._labels_N = np.concatenate([data.train.labels, data.held_out.labels])
         rows, known_N = before.find(np.concatenate([data.train.hashes, data.held_out.hashes]))
         self._added_N = ~known_N
         self._kept_N = known_N & (before.labels[rows] == self._labels_N)
+        was_NC, self._now_NC = self._logits(old), self._logits(new)
+
+        # Where both versions were cross-validated on an image, it can judge as a held-out one does.
+        folded_N = outcome.rows_N < len(data.train)
+        folded_N[folded_N] = ~np.isnan(out_of_fold_NC[outcome.rows_N[folded_N], 0])
+        folded = outcome.rows_N[folded_N]
+        was_NC[folded], self._now_NC[folded] = out_of_fold_NC[folded], outcome.logits_NC[folded_N]
+        self._was_N, self._now_N = _answers(old, was_NC), _answers(new, self._now_NC)
         self._held_before_N = known_N & before.held_out[rows]
-        self._was_N, self._now_NC = _answers(old, self._logits(old)), self._logits(new)
-        self._now_N = _answers(new, self._now_NC)
+        self._unseen_N = ~np.any([*data.seen.values()], 0) & (
+            np.arange(len(rows)) >= len(data.train)
+        )
+        self._held_before_N[folded] = self._unseen_N[folded] = True
 
     def find_fault(self) -> str | None:
         return self._exchange() or self._contradiction() or self._regression()
 
     def comparison(self) -> tuple[ClassChange, ...]:
-        """On the held-out images that neither version was trained on."""
-        data, labels_N = self._trainer.data, self._labels_N
-        judges_N = ~np.any([*data.seen.values()], 0) & (np.arange(len(labels_N)) >= len(data.train))
+        """On the images that each version answered without having been trained on them."""
+        labels_N = self._labels_N
         images, was, now = (
-            Counter(labels_N[judges_N & (answers_N == labels_N)])
+            Counter(labels_N[self._unseen_N & (answers_N == labels_N)])
             for answers_N in (labels_N, self._was_N, self._now_N)
         )
         return tuple(ClassChange(c, images[c], was[c], now[c]) for c in self._new.head.classes)
@@ -125,15 +142,13 @@ class Guard:
         sides = (self._trainer.features(self._old.layers, None, s) for s in ("train", "held out"))
         return torch.cat(list(sides)).cpu()
 
-    @torch.no_grad()
     def _logits(self, route: Route) -> Floats:
         """The training images' features are cached. The others are answered as `predict` would."""
         trainer = self._trainer
-        features_NF = trainer.features(route.layers, None).cpu()
         exact = Predictor(trainer.device).logits(
             route, trainer.lookup, trainer.data.held_out.pixels
         )
-        return np.concatenate([LinearHead.load(route.head, trainer.lookup)(features_NF), exact])
+        return np.concatenate([trainer.logits(route.layers, route.head, None), exact])
 
 
 def _answers(route: Route, logits_NC: Floats) -> np.ndarray:

@@ -26,7 +26,7 @@ from bns.results import Learned, Preview
 from bns.search import actions, paper, state
 from bns.search.agent import Agent, Policy, new_policy
 from bns.search.executor import Executor
-from bns.search.reward import Reward
+from bns.search.reward import Result, Reward
 from bns.search.search import Search
 from bns.search.trial import TaskData, Trainer, Trial
 from bns.store import Change, Snapshot
@@ -77,7 +77,7 @@ def learn(
     backbone = _choose_backbone(change, dataset, asked, context)
     architecture, budget = backbone.architecture, _budget(dataset, backbone, asked, context)
     context.begin("loading pretrained weights")
-    encoder = load_encoder(encoder_folder)
+    encoder = None if backbone.encoder else load_encoder(encoder_folder)
     settings = replace(change.settings, mode=check_mode(asked, change.settings, change.names))
     settings = backbone.provide(settings, change.put, asked.network_name)
 
@@ -89,12 +89,16 @@ def learn(
     )
 
     context.begin("comparing with earlier tasks")
-    embedding_F = state.task_embedding(encoder, data.held_out, context.device)
     base = settings.sources(architecture)
     offered = _worth_trying(repository.on(architecture, allowed), classes, base)
     if not backbone.cheap and budget.spare(answered=len(data.train) * (2 + len(offered[:4]))) < 0:
         offered = []  # Probing them would take the time of the one plan that fits.
     trainer = Trainer(data, architecture, repository.lookup, context.device)
+    trainer.on_reading = context.reporter("running the network")
+    if encoder:
+        embedding_F = state.task_embedding(encoder, data.held_out, context.device)
+    else:
+        embedding_F = trainer.features(base[0].layers, publish.LANDMARKS).mean(0).cpu().numpy()
     full = Trial(
         materials=data.materials(architecture, base),
         recipe=backbone.recipe(len(data.train), asked.effort),
@@ -153,7 +157,17 @@ def learn(
     if asked.advise and not (task.private or task.origin):
         repository.tasks[name] = task
         gainers = Refresh(repository, context).gainers(task, budget)
-    return replace(publish.describe(task, loaded.read, winner, context), would_gain=gainers)
+    learned_task = publish.describe(task, loaded.read, winner, context)
+    gain = _transfer_gain(winner, search.incumbent, repository)
+    return replace(learned_task, would_gain=gainers, transfer_gain=gain)
+
+
+def _transfer_gain(winner: Result, alone: Result | None, repository: Repository) -> float | None:
+    """Known where the search has also trained a plan that takes nothing from any task."""
+    if not alone or repository.ancestors(alone.plan) or not repository.ancestors(winner.plan):
+        return None
+    ours = winner.outcome.on(alone.outcome.rows_N)
+    return ours.accuracy - alone.outcome.on(ours.rows_N).accuracy
 
 
 Posed = tuple[Trial, actions.Space, list[Plan], Reward]
@@ -314,7 +328,10 @@ def _load(
         low, high = window.low, window.high
         context.say(f"The images use few of their values: {low:g} will be black, {high:g} white.")
     image_format = replace(backbone.architecture.image_format, window=window)
-    loaded = load_task(dataset, image_format, others, asked.seed, context.say)
+    folds = bool(backbone.reads)
+    loaded = load_task(
+        dataset, image_format, others, asked.seed, context.say, cross_validates=folds
+    )
     return loaded, require_two_classes(loaded.index.labels, dataset.name)
 
 

@@ -11,7 +11,7 @@ from bns.core.images import ImageFormat, Images, lone_numbers
 from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean, skipped_notes
 from bns.data.duplicates import NO_DUPLICATES, Duplicates, describe, find_duplicates
 from bns.data.wording import count, some
-from bns.store.replay import SplitIndex, on_side
+from bns.store.replay import EXEMPLARS, SplitIndex, on_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +54,13 @@ def load_task(
     say: Say,
     before: SplitIndex | None = None,
     remembered: Sequence[Images] = (),
+    cross_validates: bool = False,
 ) -> Loaded:
     """Decodes the training and `val` parts, and splits them. A `test` part is never opened.
 
     An image keeps the side that it has in the `others`. An update also gives the task's index from
-    `before`, and the images that it has `remembered`.
+    `before`, and the images that it has `remembered`. A search that `cross_validates` needs no
+    held-out images, unless they are too many to remember: an update could not judge itself then.
     """
     listings = filter(None, [training_part(dataset), dataset.parts.get("val")])
     parts = [listing.load(image_format) for listing in listings]
@@ -111,12 +113,14 @@ def load_task(
     why = "whose group also has training images. Whole groups are held out in their place."
     given, kept = leave_out(np.isin(given.hashes, every.hashes[torn]), why), ~torn
     every, trained, val = every.take(kept), trained[kept], val[kept]
+    holds_out = before.held_out.any() if before else len(every) > EXEMPLARS
     split = choose_held_out(
         every,
         trained=every.hashes[trained],
         held_out=every.hashes[val | on_side(indexes, every, held_out=True)],
         seed=seed,
         draw=bool(torn.any() or not val.any()),  # A `val` part replaces the tenth.
+        cross_validated=cross_validates and not (holds_out or torn.any()),
     )
     for note in split.notes:
         say(note)

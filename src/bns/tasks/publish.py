@@ -21,10 +21,11 @@ from bns.search.reward import Result
 from bns.search.search import Search
 from bns.search.trial import Trainer
 from bns.store import Change
+from bns.store.replay import save_out_of_fold
 from bns.training.objective import Floats
 
 KEPT_VERSIONS = 12
-_LANDMARKS = 128
+LANDMARKS = 128
 """Training images whose features let `--task auto` recognise the task."""
 
 
@@ -63,7 +64,10 @@ def store_winner(
     fields = _stamp(command) | {"plan": winner.plan, "attempts": tuple(search.attempts)}
     if len(logits_NC):  # An update may have no image that is new to it, and then keeps its score.
         fields["held_out"] = Score(sum(one.correct for one in per_class), len(logits_NC))
+    folded_N, hashes = held_N < 0, data.train.hashes[outcome.rows_N[held_N < 0]]
+    folded_NC = logits_NC[folded_N] / head.temperature
     return fields | {
+        "out_of_fold": save_out_of_fold(change, hashes, folded_NC) if len(hashes) else None,
         "route": replace(outcome.route, head=head, window=window),
         "per_class": per_class,
     }
@@ -75,7 +79,7 @@ def store_embedding(
     """Stores the task's embedding, for the agent, and its images' features, for `--task auto`."""
     arrays = {"features": embedding_F}
     for source in settings.sources(trainer.backbone.architecture):
-        arrays["landmarks"] = trainer.features(source.layers, _LANDMARKS).half().cpu().numpy()
+        arrays["landmarks"] = trainer.features(source.layers, LANDMARKS).half().cpu().numpy()
     return change.put(arrays)
 
 
@@ -106,7 +110,8 @@ def move_onto(new: Task, task: Task, held_out: Images, lookup: Lookup, context: 
     fields: dict[str, Any] = _stamp("learn") | {
         "ancestors": tuple(n for n in ancestors if n != task.name)
     }
-    version = replace(old, number=old.number + 1, held_out=now, per_class=(), route=route, **fields)
+    fields |= {"held_out": now, "per_class": (), "out_of_fold": None}
+    version = replace(old, number=old.number + 1, route=route, **fields)
     return replace(task, current=version.number, versions=(version,))
 
 

@@ -13,18 +13,17 @@ from bns.core.events import Context
 from bns.core.plan import Action, Plan
 from bns.core.records import Task
 from bns.core.schedule import Rung
-from bns.inference.predictor import Predictor
 from bns.networks.backbone import backbone_of
 from bns.results import Refreshed
 from bns.search.executor import Executor
 from bns.search.reward import Comparison, Result, Reward
 from bns.search.search import Search
 from bns.search.state import Similarity, head_skill, similarity
-from bns.search.trial import TaskData, Trainer, Trial
+from bns.search.trial import Outcome, TaskData, Trainer, Trial
 from bns.store import Change, Snapshot
 from bns.store.replay import EXEMPLARS
 from bns.tasks import publish
-from bns.tasks.repository import Repository, trainers
+from bns.tasks.repository import Repository, trainers, unseen_logits
 from bns.tasks.upkeep import holders, readable_tasks, require_own_routes
 from bns.training.budget import Budget
 from bns.training.objective import Floats, Objective
@@ -43,7 +42,7 @@ class Candidate:
     source: str
     after: Result
     before: Result
-    """The task's present answers to the same held-out images."""
+    """The task's present answers, to the images that can judge both."""
     objective: Objective
 
     @property
@@ -52,8 +51,13 @@ class Candidate:
         return self.after.plan.head_source is not None
 
     @property
+    def answers(self) -> Outcome:
+        """Those of `after`, to the images that `before` has too."""
+        return self.after.outcome.on(self.before.outcome.rows_N)
+
+    @property
     def more_right(self) -> int:
-        return self.after.outcome.correct - self.before.outcome.correct
+        return self.answers.correct - self.before.outcome.correct
 
     def compare(self, thrift: float, freed: float) -> Comparison:
         """Staying costs the share of a network that the move would free."""
@@ -81,7 +85,7 @@ def refresh(snapshot: Snapshot, name: str | None, context: Context) -> list[Refr
             continue
         now = task.version.held_out.accuracy
         before, after = (
-            (r.outcome.accuracy for r in (best.before, best.after)) if best else (now, now)
+            (best.before.outcome.accuracy, best.answers.accuracy) if best else (now, now)
         )
         source = best.source if best else None
         figures.append(
@@ -224,11 +228,17 @@ class Refresh:
         trainer, (source,) = search.executor.trainer, search.full.materials.sources
         head = Similarity(head=head_skill(trainer, source)).same_classes
         plan = Plan.taking(source_name, [Action.SHARE] * len(source.layers), head=head)
-        if not len(trainer.data.rows(plan)[1]):
+        present_NC = self._prepared(name)[1]
+        comparable_N = ~np.isnan(present_NC[:, 0]) & ~trainer.data.seen[source_name]
+        if not comparable_N.any():
             return None
-        after = search.run([plan], (Rung("fitting a head"),))
-        logits_NC = self._prepared(name)[1][after.outcome.rows_N - search.full.rows]
-        before = replace(after, outcome=replace(after.outcome, logits_NC=logits_NC))
+        folds = 0 if len(trainer.data.held_out) else 1
+        after = search.run([plan], (Rung("fitting a head", folds=folds),))
+        rows = after.outcome.rows_N[comparable_N[after.outcome.rows_N]]
+        if not len(rows):
+            return None
+        present = Outcome(rows, trainer.data.targets_N[rows], present_NC[rows])
+        before = replace(after, outcome=present)
         task = self._repository.snapshot.task(name)
         return Candidate(task, source_name, after, before, trainer.data.objective)
 
@@ -249,7 +259,7 @@ class Refresh:
         return Search(Executor(trainer), Reward(data.objective), full)
 
     def _prepare(self, name: str) -> tuple[Trainer, Floats]:
-        """A trainer on what the task remembers, and its present answers to its held-out images."""
+        """A trainer on what the task remembers, and its present answers to those images."""
         self._context.begin(f"trying {name} on newer layers")
         repository, device = self._repository, self._context.device
         task = repository.snapshot.task(name)
@@ -258,7 +268,8 @@ class Refresh:
         objective = Objective.of(route.head.classes, train.labels, index.labels[~index.held_out])
         data = TaskData(train, held_out, objective)
         trainer = Trainer(data, route.architecture, repository.lookup, device)
-        return trainer, Predictor(device).logits(route, repository.lookup, held_out.pixels)
+        sides = train, held_out
+        return trainer, unseen_logits(repository.replay, task, sides, repository.lookup, device)
 
 
 def _may_move(task: Task, source: Task) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bns.core.errors import DamagedFileError
+from bns.core.images import Images
 from bns.core.plan import Choice
 from bns.core.records import Task
 from bns.core.route import Digest
@@ -74,6 +75,8 @@ def _cell(choice: Choice, sharers: list[str], unreadable: set[str]) -> Cell:
 def _describe(
     snapshot: Snapshot, task: Task, users: Holders, images: bool, device: str | None
 ) -> TaskReport:
+    from bns.networks.backbone import backbone_of
+
     embedding = answers = None
     if task.version.memory:
         with suppress(DamagedFileError):  # The page names every damaged file at its top.
@@ -84,7 +87,8 @@ def _describe(
         record=task,
         storage=_storage(snapshot, task, users),
         attempts=tuple(attempt for version in task.lineage for attempt in version.attempts),
-        signature=embedding,
+        embedding=embedding,
+        encoder=backbone_of(task.version.route.architecture).encoder,
         answers=answers,
     )
 
@@ -98,10 +102,11 @@ def _storage(snapshot: Snapshot, task: Task, users: Holders) -> Storage:
         return snapshot.size(claimed)
 
     route, memory = task.version.route, task.version.memory
+    remembered = (memory.ledger, memory.signature, *memory.packs) if memory else ()
     return Storage(
         own=claim(w.digest for w in route.weights() if users[w] == [task.name]),
         shared=claim(w.digest for w in route.weights()),
-        images=claim((memory.ledger, memory.signature, *memory.packs) if memory else ()),
+        images=claim(filter(None, (*remembered, task.version.out_of_fold))),
         earlier=snapshot.size(unclaimed),
     )
 
@@ -109,11 +114,14 @@ def _storage(snapshot: Snapshot, task: Task, users: Holders) -> Storage:
 def _answers(snapshot: Snapshot, task: Task, images: bool, device: str | None) -> Answers:
     from scipy.special import softmax
 
-    from bns.inference.predictor import Predictor
+    from bns.tasks.repository import unseen_logits
     from bns.training.hardware import choose_device
 
-    route, held_out = task.version.route, ReplayBuffer(snapshot).images(task)[1]
-    logits_NC = Predictor(choose_device(device)).logits(route, snapshot.arrays, held_out.pixels)
+    route, replay = task.version.route, ReplayBuffer(snapshot)
+    sides = replay.images(task)
+    logits_NC = unseen_logits(replay, task, sides, snapshot.arrays, choose_device(device))
+    rows = np.flatnonzero(~np.isnan(logits_NC[:, 0]))
+    held_out, logits_NC = Images.join(*sides, rows=rows), logits_NC[rows]
     probabilities_NC = softmax(logits_NC, axis=1)
     answers_N = np.array(route.head.classes, dtype=object)[probabilities_NC.argmax(1)]
     confidence_N = probabilities_NC.max(1)

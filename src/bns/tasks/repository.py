@@ -17,7 +17,7 @@ from bns.inference.predictor import Predictor
 from bns.search.paper import trunk_of
 from bns.store import Snapshot
 from bns.store.replay import ReplayBuffer, SplitIndex, on_side
-from bns.training.objective import Flags
+from bns.training.objective import Flags, Floats
 
 T = TypeVar("T")
 _CACHED_FILES = 96
@@ -78,6 +78,17 @@ class Repository:
         direct = [name for name in plan.sources if name != PRETRAINED]
         earlier = [name for one in direct for name in self.snapshot.task(one).version.ancestors]
         return tuple(dict.fromkeys(direct + earlier))
+
+
+def unseen_logits(
+    replay: ReplayBuffer, task: Task, sides: tuple[Images, Images], lookup: Lookup, on: torch.device
+) -> Floats:
+    """The task's answers to its training and held-out images, by weights not trained on them.
+
+    A training image that was not cross-validated has NaN.
+    """
+    held_NC = Predictor(on).logits(task.version.route, lookup, sides[1].pixels)
+    return np.concatenate([replay.out_of_fold(task, sides[0]), held_NC])
 
 
 def trainers(tasks: Iterable[Task]) -> dict[tuple[Layer, ...], str]:

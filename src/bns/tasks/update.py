@@ -11,6 +11,7 @@ from bns.core.records import Task
 from bns.core.seeds import derive_seed
 from bns.data import Dataset, class_order
 from bns.data.wording import some
+from bns.networks.backbone import backbone_of
 from bns.options import Request
 from bns.results import ClassChange, Updated
 from bns.search.executor import Executor
@@ -36,8 +37,15 @@ def update(
     context.begin("reading images")
     source, before = repository.source(task), repository.replay.index(task)
     others, remembered = repository.indexes(), repository.replay.images(task)
+    backbone, earlier = backbone_of(architecture), (before, remembered)
     loaded = load_task(
-        dataset, old.route.image_format, others, asked.seed, context.say, before, remembered
+        dataset,
+        old.route.image_format,
+        others,
+        asked.seed,
+        context.say,
+        *earlier,
+        cross_validates=bool(backbone.reads),
     )
     index, given, train, held_out = loaded.index, loaded.given, loaded.train, loaded.held_out
     rows, known = before.find(given.hashes)
@@ -73,7 +81,11 @@ def update(
     trainer = Trainer(data, architecture, repository.lookup, context.device)
 
     # Search.
-    backbone = trainer.backbone
+    trainer.on_reading = context.reporter("running the network")
+    base = [one for one in change.settings.sources(architecture) if one.layers == source.layers]
+    # A head that knows nothing but these images is fitted anew, so that all of them can judge it.
+    anew = bool(base) and not old.ancestors and len(train) == (~index.held_out).sum()
+    source = base[0] if anew else source
     recipe = backbone.recipe(len(train), asked.effort)
     flips = old.flips and classes == old_classes  # New classes may be old ones' mirror images.
     full = Trial(
@@ -84,12 +96,15 @@ def update(
     )
     reward = Reward.at_thrift(objective, task.thrift, backbone.parameters)
     search = Search(Executor(trainer, change.journal), reward, full, context.listener, task.name)
-    actions, schedule = backbone.updates(source.layers)
-    winner = search.run([Plan.taking(task.name, one, head=True) for one in actions], schedule)
+    actions, schedule = backbone.updates(source.layers, asked.effort)
+    winner = search.run([Plan.taking(source.name, one, head=not anew) for one in actions], schedule)
     fields = publish.store_winner(change, search, winner, "update", old.route.window)
 
     context.begin("comparing with the old version")
-    guard = Guard(trainer, before, index, old.route, fields["route"])
+    out_of_fold_NC = repository.replay.out_of_fold(task, train)
+    guard = Guard(
+        trainer, before, index, old.route, fields["route"], out_of_fold_NC, winner.outcome
+    )
     if (fault := guard.find_fault()) and not asked.force:
         change.abandon()  # The journal holds weights trained on the refused images.
         reason = f"{fault}. Check the labels, or give --force to take the update all the same"

@@ -186,7 +186,7 @@ def export_folder(out: Path, task: Task, lookup: Lookup) -> None:
     """One task, without the images that it was taught from."""
     if Store(out).exists():
         raise ModelError(f"{out} already holds a model. Write to a new folder.")
-    version = replace(task.version, parent=None, memory=None)
+    version = replace(task.version, parent=None, memory=None, out_of_fold=None)
     alone = Task(name=task.name, current=task.current, versions=(version,), private=task.private)
     with Store(out).writing(create=True) as change:
         for digest in alone.files():

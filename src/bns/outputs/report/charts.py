@@ -21,7 +21,7 @@ _MOST_TASKS_WITH_FIGURES = 12
 def similarity_chart(
     names: Sequence[str], numbers: Sequence[int], cosine_TT: NDArray[np.floating]
 ) -> str:
-    """A heat map of cosines whose diagonal is NaN."""
+    """A heat map of cosines. A pair without one has NaN."""
     side = np.clip(0.5 * len(names), 2, 7.2)
     figure = Figure((side, side))
     axes = figure.add_axes((0, 0, 1, 1))

@@ -8,7 +8,7 @@ from bns.outputs.report.charts import search_chart, similarity_chart, thumbnail
 from bns.outputs.report.confusions import tabulate
 from bns.outputs.report.diagram import draw
 from bns.outputs.report.text import render
-from bns.outputs.report.values import ModelReport
+from bns.outputs.report.values import ModelReport, TaskReport
 
 
 def model_page(report: ModelReport) -> str:
@@ -27,13 +27,17 @@ def model_page(report: ModelReport) -> str:
 
 
 def _similarities(report: ModelReport) -> str | None:
-    """The cosine of Eq. 1, for each pair of tasks that have a signature."""
-    signatures = {t.record.name: t.signature for t in report.tasks if t.signature is not None}
-    if len(signatures) < 2:
+    """The cosine of Eq. 1, for each pair of tasks whose embeddings can be compared."""
+    tasks, numbers = [t for t in report.tasks if t.embedding is not None], report.diagram.numbers
+    cosine_TT = np.array([[_cosine(a, b) for b in tasks] for a in tasks])
+    if np.isnan(cosine_TT).all():
         return None
-    features_TF = np.stack(list(signatures.values()))
-    units_TF = features_TF / np.linalg.norm(features_TF, axis=1, keepdims=True).clip(1e-12)
-    cosine_TT = units_TF @ units_TF.T
-    np.fill_diagonal(cosine_TT, np.nan)
-    numbers = report.diagram.numbers
-    return similarity_chart(list(signatures), [numbers[name] for name in signatures], cosine_TT)
+    names = [task.record.name for task in tasks]
+    return similarity_chart(names, [numbers[name] for name in names], cosine_TT)
+
+
+def _cosine(one: TaskReport, other: TaskReport) -> float:
+    a, b = np.asarray(one.embedding), np.asarray(other.embedding)
+    if one is other or (one.encoder, a.shape) != (other.encoder, b.shape):
+        return np.nan
+    return float(a @ b / max(1e-12, np.linalg.norm(a) * np.linalg.norm(b)))

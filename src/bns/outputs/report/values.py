@@ -61,7 +61,7 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Answers:
-    """What a task makes of its held-out images."""
+    """What a task makes of its held-out and cross-validated images."""
 
     pairs: Counter[tuple[str, str]]
     """The number of images for each label and answer."""
@@ -73,7 +73,9 @@ class TaskReport:
     record: Task
     storage: Storage
     attempts: tuple[Attempt, ...]
-    signature: NDArray[np.floating] | None = None
+    embedding: NDArray[np.floating] | None = None
+    encoder: str | None = None
+    """Only the embeddings of one encoder can be compared."""
     answers: Answers | None = None
 
 
