@@ -47,7 +47,7 @@ def run(bench, plans, error_rate, sampler=None, budget=None):
     full = bench.trial(trainer, plans[0], recipe=RECIPE.with_epochs(EPOCHS), final=False)
     reward = Reward(trainer.data.objective)
     search = Search(Executor(trainer), reward, full, events.append, budget=budget or Budget())
-    return search.run(plans, trainer.backbone.schedule(1), sampler), trials, events
+    return search.run(plans, trainer.backbone.schedule(2), sampler), trials, events
 
 
 def reusing(*names):

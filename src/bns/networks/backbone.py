@@ -245,7 +245,7 @@ class FromPretrained(Backbone):
     def rate_factor(self, plan: Plan) -> float:
         """The adapters' rate would wreck whole layers, and leave a patch head half trained."""
         if not plan.trains_layers:
-            return 4.0
+            return 2.0
         return 0.1 if any(choice.action.trains_body for choice in plan.choices) else 1.0
 
     def head_fit(self, plan: Plan) -> tuple[float, float]:

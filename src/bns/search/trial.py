@@ -245,8 +245,9 @@ class Trainer:
         head = PatchHead(*sizes, len(materials.classes))
         if parent:
             head.inherit(materials.classes, parent, self.lookup)
-        folds_N = data.folds(MEMBERS)
-        known = self._read(layers, reads, "train"), self.targets_N.cpu(), torch.from_numpy(folds_N)
+        seen_N = data.seen.get(plan.head_source or "", np.zeros(len(data.targets_N), bool))
+        facts = (x[: len(data.train)] for x in (data.targets_N, data.folds(MEMBERS), seen_N))
+        known = self._read(layers, reads, "train"), *map(torch.from_numpy, facts)
         logits_NC = cross_fit(head.to(self.device), *known, trial.recipe, report)
         if len(data.held_out):
             held_NC = over_rows(head.cpu(), self._read(layers, reads, "held out"))

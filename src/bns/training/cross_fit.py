@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
 import torch
-from sklearn.linear_model import Ridge
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import normalize, one_hot
 
 from bns.core.spill import release
 from bns.networks.patch_head import MEMBERS, PatchHead
@@ -30,20 +28,24 @@ def cross_fit(
     features_NF: Tensor,
     targets_N: Tensor,
     folds_N: Tensor,
+    seen_N: Tensor,
     recipe: Recipe,
     report: Callable[[float], None],
 ) -> Tensor:
     """Trains on from the head's present weights, and gives each image's out-of-fold logits.
 
-    All the tensors are on the CPU.
+    `seen_N` marks the images that have shaped those weights. All the tensors are on the CPU.
     """
+    # An exemplar that is answered right asks for its present answer. Fitting its label again would
+    # overfit it, and undo what the images that are gone have taught.
+    settled_N = seen_N
+    if seen_N.any():
+        answers_N = over_rows(lambda x: head.eval()(x.to(head.bias.device)), features_NF).argmax(1)
+        settled_N = seen_N & (answers_N == targets_N)
     pooled_NF = over_rows(torch.clone, features_NF[:, : head.pooled.in_features])
-    pooled_NC = _fit_pooled(head, pooled_NF, targets_N, folds_N)
-    _fit_members(head, features_NF, targets_N, folds_N, recipe, report)
-    device = head.weight.device
-    with mixed_precision(device):
-        members_NMC = over_rows(lambda x: head.members(x.to(device)), features_NF)
-    return pooled_NC + members_NMC[torch.arange(len(folds_N)), folds_N]
+    pooled_NC = _fit_pooled(head, pooled_NF, targets_N, folds_N, settled_N)
+    _fit_members(head, features_NF, targets_N, folds_N, settled_N, recipe, report)
+    return pooled_NC + _members(head, features_NF)[torch.arange(len(folds_N)), folds_N]
 
 
 @torch.no_grad()
@@ -57,28 +59,51 @@ def over_rows(function: Callable[[Tensor], Tensor], features_NF: Tensor) -> Tens
 
 
 @torch.no_grad()
-def _fit_pooled(head: PatchHead, pooled_NF: Tensor, targets_N: Tensor, folds_N: Tensor) -> Tensor:
+def _fit_pooled(
+    head: PatchHead, pooled_NF: Tensor, targets_N: Tensor, folds_N: Tensor, settled_N: Tensor
+) -> Tensor:
     """Ridge regression on what the present weights leave unexplained."""
     layer = head.pooled
     start_NC = pooled_NF @ layer.weight.cpu().T + layer.bias.cpu()
     residuals_NC = _RIDGE_LOGIT * one_hot(targets_N, start_NC.shape[1]) - start_NC
+    residuals_NC[settled_N] = 0
 
     def solve(rows_N: Tensor) -> tuple[Tensor, Tensor]:
-        x_RF = pooled_NF[rows_N]
+        x_RF, y_RC, targets_R = pooled_NF[rows_N], residuals_NC[rows_N], targets_N[rows_N]
         variance_F = x_RF.var(0, correction=0)
         # One image's worth of the usual variance, as few images can make a feature seem constant.
         scale_F = ((variance_F + variance_F.mean() / len(x_RF)) * len(variance_F) + 1e-6).sqrt()
-        ridge = Ridge(_PENALTY, solver="cholesky", copy_X=False)
-        ridge.fit(x_RF.div_(scale_F).numpy(), residuals_NC[rows_N].numpy())
-        return torch.tensor(ridge.coef_) / scale_F, torch.tensor(np.asarray(ridge.intercept_))
+        # Halfway to equal classes. All the way would cost accuracy, and find no more rare images.
+        shares_R = normalize(targets_R.bincount().rsqrt()[targets_R], p=1, dim=0)
+        mean_F, mean_C = shares_R @ x_RF, shares_R @ y_RC
+        roots_R1 = (shares_R[:, None] * len(x_RF)).sqrt()
+        x_RF = x_RF.sub_(mean_F).div_(scale_F).mul_(roots_R1)
+        weight_CF = _ridge(x_RF, (y_RC - mean_C) * roots_R1).T / scale_F
+        return weight_CF, mean_C - weight_CF @ mean_F
 
     logits_NC = start_NC.clone()
-    for fold in folds_N.unique():
-        weight_CF, bias_C = solve(folds_N != fold)
-        logits_NC[folds_N == fold] += pooled_NF[folds_N == fold] @ weight_CF.T + bias_C
+    for out_N in (folds_N == fold for fold in range(MEMBERS)):
+        if out_N.any() and not out_N.all():
+            weight_CF, bias_C = solve(~out_N)
+            logits_NC[out_N] += pooled_NF[out_N] @ weight_CF.T + bias_C
     for parameter, change in zip(layer.parameters(), solve(folds_N >= 0), strict=True):
         parameter.add_(change.to(parameter.device))
     return logits_NC
+
+
+def _ridge(x_NF: Tensor, y_NC: Tensor) -> Tensor:
+    """By the smaller of the two Gram matrices. scikit-learn's takes longer to import than to run."""
+    dual = len(x_NF) <= x_NF.shape[1]
+    gram = x_NF @ x_NF.T if dual else x_NF.T @ x_NF
+    gram.diagonal().add_(_PENALTY)
+    return (
+        x_NF.T @ torch.linalg.solve(gram, y_NC) if dual else torch.linalg.solve(gram, x_NF.T @ y_NC)
+    )
+
+
+def _members(head: PatchHead, features_NF: Tensor) -> Tensor:
+    with mixed_precision(device := head.weight.device):
+        return over_rows(lambda x: head.eval().members(x.to(device)), features_NF)
 
 
 def _fit_members(
@@ -86,24 +111,28 @@ def _fit_members(
     features_NF: Tensor,
     targets_N: Tensor,
     folds_N: Tensor,
+    settled_N: Tensor,
     recipe: Recipe,
     report: Callable[[float], None],
 ) -> None:
-    """With the logit adjustment of Menon et al. (2021), which makes every class as likely as any.
-
-    Weighting a rare class would not, once its few images are all answered right.
-    """
     device, rows_N = head.weight.device, torch.arange(len(targets_N))
     teaches_NM = folds_N[:, None] != torch.arange(MEMBERS)
-    counts_MC = teaches_NM.T.float() @ one_hot(targets_N, len(head.bias)).float()
-    offsets_MC = counts_MC.clamp_min(1).log().to(device)
+    labels_NC = one_hot(targets_N, len(head.bias))
+    # The logit adjustment of Menon et al. (2021) makes every class as likely as any. Weighting a
+    # rare class would not, once its few images are all answered right.
+    offsets_MC = (teaches_NM.T.float() @ labels_NC.float()).clamp_min(1).log()
+    wanted_NMC = labels_NC[:, None].float().repeat(1, MEMBERS, 1)
+    if settled_N.any():
+        present_NMC = _members(head, features_NF)[settled_N] + offsets_MC
+        is_new_C = labels_NC[settled_N].sum(0) == 0
+        wanted_NMC[settled_N] = present_NMC.masked_fill(is_new_C, -math.inf).softmax(2)
 
-    def loss(rows_B: Tensor, targets_B: Tensor) -> Tensor:
-        logits_BMC = head.members(features_NF[rows_B].to(device).float()).float() + offsets_MC
+    def loss(rows_B: Tensor, _: Tensor) -> Tensor:
+        logits_BMC = head.members(features_NF[rows_B].to(device).float()).float()
         release()
-        targets_BM = targets_B.to(device)[:, None].expand(-1, MEMBERS)
-        losses_BM = cross_entropy(logits_BMC.transpose(1, 2), targets_BM, reduction="none")
-        return (losses_BM * teaches_NM[rows_B].to(device)).sum() / len(rows_B)
+        log_p_BMC = (logits_BMC + offsets_MC.to(device)).log_softmax(2)
+        wanted_BMC = wanted_NMC[rows_B] * teaches_NM[rows_B, :, None]
+        return -(wanted_BMC.to(device) * log_p_BMC).sum() / len(rows_B)
 
     # Clipping them together would tell each member something of the fold that it leaves out.
     recipe, steps = replace(recipe, max_gradient_norm=math.inf), recipe.steps(len(rows_N))
