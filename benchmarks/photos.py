@@ -20,6 +20,7 @@ import timm
 import torch
 from PIL import Image, ImageOps
 from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 from torchvision.transforms import v2
@@ -120,19 +121,19 @@ def fine_tuning(data: Path, rate: float, seed: int) -> dict[str, float]:
     return {"accuracy": accuracy, "seconds": seconds, "rate": rate}
 
 
-def ours(data: Path, model: bns.Model, seed: int) -> dict[str, object]:
+def ours(data: Path, model: bns.Model, seed: int, size: int | None) -> dict[str, object]:
     start = time.process_time()
-    learned = model.learn(data, seed=seed)
-    seconds, tested = time.process_time() - start, model.evaluate(data, learned.task)
-    answers = model.predict(data / "test", learned.task)
+    learned = model.learn(data, seed=seed, image_size=size)
+    seconds, answers = time.process_time() - start, model.predict(data / "test", learned.task)
+    truth = [Path(path).parent.name for path in answers.paths]
     return {
         "mean_probability": float(answers.probabilities.max(1).mean()),
-        "accuracy": tested.accuracy,
-        "balanced_accuracy": tested.balanced_accuracy,
-        "held_out_accuracy": learned.held_out_accuracy,
+        "accuracy": accuracy_score(truth, answers.labels),
+        "balanced_accuracy": balanced_accuracy_score(truth, answers.labels),
+        "estimated_accuracy": learned.estimated_accuracy,
         "seconds": seconds,
         "added": learned.added_parameters / learned.parameters,
-        "actions": [choice.action for choice in learned.plan.choices],
+        "sources": learned.plan.sources,
     }
 
 
@@ -149,6 +150,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--methods", nargs="+", default=["bns", "probe", "fine-tuning"])
     parser.add_argument("--rate", type=float, help="of the fine-tuning, which is otherwise tuned")
+    parser.add_argument("--size", type=int, help=f"of bns's images. Its rivals' have {SIZE} pixels")
     asked = parser.parse_args()
     asked.out.mkdir(parents=True, exist_ok=True)
 
@@ -166,10 +168,11 @@ def main() -> None:
         return line
 
     def run(method: str, data: Path, seed: int) -> dict[str, float]:
+        model, size = bns.Model(asked.out / f"model-{seed}-{asked.size or 'default'}"), asked.size
         if method == "bns":
-            return kept(method, ours, data, bns.Model(asked.out / f"model-{seed}"), seed, seed=seed)
+            return kept(method, ours, data, model, seed, size, seed=seed, size=size)
         if method == "auto":
-            return kept(method, picks, data, bns.Model(asked.out / f"model-{seed}"), seed=seed)
+            return kept(method, picks, data, model, seed=seed, size=size)
         if method == "probe":
             return kept(method, probe, data)
         rate = asked.rate or tune_rate(

@@ -117,6 +117,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--seeds", type=int, nargs="+", required=True)
+    parser.add_argument("--image-size", type=int)
     asked = parser.parse_args()
     asked.out.touch()
     lines = [json.loads(line) for line in asked.out.read_text().splitlines()]
@@ -126,10 +127,10 @@ def main() -> None:
             continue
         with open_dataset(data) as dataset, tempfile.TemporaryDirectory() as folder:
             listing = training_part(dataset)
-            chosen = choose_architecture(listing.survey(), None, None, "default")
+            chosen = choose_architecture(listing.survey(), None, asked.image_size, "default")
             pool = clean(listing.load(chosen.image_format).images).images
             options = {"network": chosen.network, "image_size": chosen.size}
-            known = {"data": data.name, "network": chosen.network, "seed": seed}
+            known = {"data": data.name, **options, "seed": seed}
             new = [known | line for line in run(pool, options, seed, Path(folder))]
         with asked.out.open("a") as file:
             file.writelines(json.dumps(line) + "\n" for line in new)

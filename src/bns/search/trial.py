@@ -70,6 +70,8 @@ class TaskData:
     """In paper mode, their held-out images."""
     replayed: Images | None = None
     """Exemplars of tasks whose classes mean the same, for the plans that name lenders."""
+    remembered: float = 1.0
+    """In an update, the share of all the task's training images that `train` holds."""
 
     @cached_property
     def targets_N(self) -> Targets:
@@ -248,7 +250,9 @@ class Trainer:
         seen_N = data.seen.get(plan.head_source or "", np.zeros(len(data.targets_N), bool))
         facts = (x[: len(data.train)] for x in (data.targets_N, data.folds(MEMBERS), seen_N))
         known = self._read(layers, reads, "train"), *map(torch.from_numpy, facts)
-        logits_NC = cross_fit(head.to(self.device), *known, trial.recipe, report)
+        # The more a head has learned from images that are gone, the less these may move it.
+        recipe = replace(trial.recipe, rate=trial.recipe.rate * data.remembered**0.5)
+        logits_NC = cross_fit(head.to(self.device), *known, recipe, report)
         if len(data.held_out):
             held_NC = over_rows(head.cpu(), self._read(layers, reads, "held out"))
             logits_NC = torch.cat([logits_NC, held_NC])

@@ -77,14 +77,15 @@ def update(
         )
     objective = Objective.of(classes, train.labels, index.labels[~index.held_out])
     seen = {task.name: repository.seen_by(task, train, held_out)}
-    data = TaskData(train, held_out, objective, seen)
+    share = len(train) / int((~index.held_out).sum())
+    data = TaskData(train, held_out, objective, seen, remembered=share)
     trainer = Trainer(data, architecture, repository.lookup, context.device)
 
     # Search.
     trainer.on_reading = context.reporter("running the network")
     base = [one for one in change.settings.sources(architecture) if one.layers == source.layers]
     # A head that knows nothing but these images is fitted anew, so that all of them can judge it.
-    anew = bool(base) and not old.ancestors and len(train) == (~index.held_out).sum()
+    anew = bool(base) and not old.ancestors and share == 1
     source = base[0] if anew else source
     recipe = backbone.recipe(len(train), asked.effort)
     flips = old.flips and classes == old_classes  # New classes may be old ones' mirror images.
