@@ -32,7 +32,8 @@ from bns.search.agent import Agent, new_policy
 from bns.search.executor import Executor
 from bns.search.reward import Result, Reward
 from bns.search.search import Search
-from bns.search.trial import TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import TaskData, Trial
 from bns.training.objective import Objective
 
 CPU = torch.device("cpu")

@@ -25,7 +25,8 @@ import torch
 import bns
 from bns.core.events import ignore
 from bns.search.executor import Executor
-from bns.search.trial import Outcome, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import Outcome, Trial
 
 TASKS = (("apple", "aquarium_fish"), ("baby", "bear"), ("beaver", "bed"))
 WORKERS = 2

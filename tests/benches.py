@@ -10,7 +10,8 @@ from bns.core.images import HASH_DTYPE, Images
 from bns.core.plan import Action, Choice, Materials, Plan, Source
 from bns.core.route import Architecture
 from bns.networks.backbone import backbone_of
-from bns.search.trial import TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import TaskData, Trial
 from bns.training.objective import Objective
 from bns.training.recipe import Recipe
 

@@ -13,7 +13,7 @@ from bns.bench.schema import Conditions
 from bns.bench.streams import load_stream
 from bns.core.events import ignore
 from bns.search.search import Search
-from bns.search.trial import Trainer
+from bns.search.trainer import Trainer
 from bns.store import Store
 from bns.store.replay import ReplayBuffer
 

@@ -8,7 +8,7 @@ from benches import ARCHITECTURES, RECIPE, Bench, images
 
 from bns.core.plan import Action, Choice, Plan, Source
 from bns.networks.build import load_network
-from bns.search import trial as trial_module
+from bns.search import trainer as trainer_module
 from bns.search.executor import Executor
 from bns.search.trial import TaskData
 from bns.training.recipe import Augmentation
@@ -62,7 +62,7 @@ def test_a_head_alone_reports_the_progress_of_its_features(bench, monkeypatch):
 
 def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
     cached = bench.run(partly_shared(2))
-    monkeypatch.setattr(trial_module, "fits", lambda size, device: False)
+    monkeypatch.setattr(trainer_module, "fits", lambda size, device: False)
     uncached = bench.run(partly_shared(2))
     assert uncached.route.layers[:2] == bench.routes["one"].layers[:2]
     np.testing.assert_allclose(uncached.logits_NC, cached.logits_NC, atol=0.05)
@@ -89,7 +89,7 @@ def test_folds_halve_each_class_and_keep_groups_whole():
 
 
 def test_a_fold_of_cached_features_is_never_copied_whole(bench, monkeypatch):
-    monkeypatch.setattr(trial_module, "chunk_rows", lambda size: 2)
+    monkeypatch.setattr(trainer_module, "chunk_rows", lambda size: 2)
     monkeypatch.setattr("bns.training.batches._AUGMENT_VALUES", 1)
     trainer, copies = bench.trainer(), []
 

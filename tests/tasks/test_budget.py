@@ -7,7 +7,7 @@ from shapes import QUICK, files, pictures
 
 import bns
 from bns.options import Request
-from bns.search import trial
+from bns.search import trainer
 from bns.tasks import learn
 
 STEP = 0.01
@@ -25,7 +25,7 @@ def clock(monkeypatch):
             Clock.now += STEP * Clock.slowness * len(targets)
             yield x, targets
 
-    monkeypatch.setattr(trial, "batches", batches)
+    monkeypatch.setattr(trainer, "batches", batches)
     monkeypatch.setattr(time, "monotonic", lambda: Clock.now)
     monkeypatch.setattr(learn, "time_steps", lambda *arguments: (Clock.answering, STEP))
     return Clock

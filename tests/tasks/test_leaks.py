@@ -15,7 +15,7 @@ from PIL import Image
 from shapes import QUICK, digits
 
 import bns
-from bns.search.trial import Trainer
+from bns.search.trainer import Trainer
 from bns.store import Store
 
 PIXELS, LABELS = digits([3, 8], 48)

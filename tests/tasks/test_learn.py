@@ -11,7 +11,7 @@ from shapes import QUICK, answers, digits, files, pictures, weights, write_folde
 import bns
 from bns.core.plan import Action
 from bns.networks import encoder
-from bns.search.trial import Trainer
+from bns.search.trainer import Trainer
 from bns.store import Store
 
 

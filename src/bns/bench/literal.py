@@ -24,7 +24,8 @@ from bns.search.agent import Agent, new_policy
 from bns.search.executor import Executor
 from bns.search.search import Search
 from bns.search.state import similarity
-from bns.search.trial import TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import TaskData, Trial
 from bns.training.hardware import place
 from bns.training.inference import infer
 from bns.training.objective import Objective

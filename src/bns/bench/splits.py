@@ -16,7 +16,8 @@ from bns.search.actions import default_plans, make_space
 from bns.search.executor import Executor
 from bns.search.reward import Reward
 from bns.search.search import Search
-from bns.search.trial import TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import TaskData, Trial
 from bns.store.replay import EXEMPLARS
 from bns.training.objective import Objective
 

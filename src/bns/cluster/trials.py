@@ -13,7 +13,8 @@ from bns.cluster.pool import Pool
 from bns.core.errors import DamagedFileError
 from bns.core.route import Architecture, Arrays, Digest, Weights
 from bns.search.executor import Executor, Journal
-from bns.search.trial import Outcome, TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import Outcome, TaskData, Trial
 
 
 class RayExecutor(Executor):

@@ -11,7 +11,8 @@ import torch
 
 from bns.core.arrays import digest_of
 from bns.core.route import Arrays, Digest, Route
-from bns.search.trial import Outcome, Report, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import Outcome, Report, Trial
 
 _ARRAYS = ("rows_N", "targets_N", "logits_NC", "mirrored_NC")
 

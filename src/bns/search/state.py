@@ -11,7 +11,7 @@ from scipy.special import rel_entr, softmax
 from bns.core.images import Images
 from bns.core.plan import Source
 from bns.networks.heads import leave_one_out_accuracy
-from bns.search.trial import Trainer
+from bns.search.trainer import Trainer
 from bns.training.hardware import place
 from bns.training.inference import infer
 from bns.training.objective import Floats

@@ -16,7 +16,8 @@ from bns.data.wording import count, some
 from bns.inference.predictor import Predictor
 from bns.networks.heads import ridge_margins
 from bns.results import ClassChange
-from bns.search.trial import Outcome, Trainer
+from bns.search.trainer import Trainer
+from bns.search.trial import Outcome
 from bns.store.replay import EXEMPLARS, SplitIndex
 from bns.training.objective import Flags, Floats
 

@@ -28,7 +28,8 @@ from bns.search.agent import Agent, Policy, new_policy
 from bns.search.executor import Executor
 from bns.search.reward import Result, Reward
 from bns.search.search import Search
-from bns.search.trial import TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import TaskData, Trial
 from bns.store import Change, Snapshot
 from bns.store.replay import SplitIndex, save_replay
 from bns.tasks import publish

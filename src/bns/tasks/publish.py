@@ -19,7 +19,7 @@ from bns.inference.predictor import Predictor
 from bns.results import ClassFigures, Learned
 from bns.search.reward import Result
 from bns.search.search import Search
-from bns.search.trial import Trainer
+from bns.search.trainer import Trainer
 from bns.store import Change
 from bns.store.replay import save_out_of_fold
 from bns.training.objective import Floats

@@ -19,7 +19,8 @@ from bns.search.executor import Executor
 from bns.search.reward import Comparison, Result, Reward
 from bns.search.search import Search
 from bns.search.state import Similarity, head_skill, similarity
-from bns.search.trial import Outcome, TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import Outcome, TaskData, Trial
 from bns.store import Change, Snapshot
 from bns.store.replay import EXEMPLARS
 from bns.tasks import publish

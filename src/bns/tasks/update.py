@@ -17,7 +17,8 @@ from bns.results import ClassChange, Updated
 from bns.search.executor import Executor
 from bns.search.reward import Result, Reward
 from bns.search.search import Search
-from bns.search.trial import TaskData, Trainer, Trial
+from bns.search.trainer import Trainer
+from bns.search.trial import TaskData, Trial
 from bns.store import Change
 from bns.store.replay import memory_of, save_replay
 from bns.tasks import publish

@@ -92,7 +92,7 @@ def _fit_pooled(
 
 
 def _ridge(x_NF: Tensor, y_NC: Tensor) -> Tensor:
-    """By the smaller of the two Gram matrices. scikit-learn's takes longer to import than to run."""
+    """By the smaller Gram matrix. scikit-learn's would take longer to import than to run."""
     dual = len(x_NF) <= x_NF.shape[1]
     gram = x_NF @ x_NF.T if dual else x_NF.T @ x_NF
     gram.diagonal().add_(_PENALTY)

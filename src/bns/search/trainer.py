@@ -1,0 +1,298 @@
+"""Runs trials: builds each candidate, trains it, and has it answer the images that judge it."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bns.core.arrays import name_weights
+from bns.core.images import Rows
+from bns.core.plan import Action
+from bns.core.route import Architecture, Arrays, Digest, Head, Layer, Lookup, Route
+from bns.core.spill import release
+from bns.networks.backbone import backbone_of
+from bns.networks.build import build_network, capture_route, load_network, load_trunk
+from bns.networks.gate import Gate, Protection, anneal_after
+from bns.networks.heads import LinearHead, load_head
+from bns.networks.network import Network, Position, Trunk, is_trained
+from bns.networks.patch_head import MEMBERS, PatchHead, widths
+from bns.networks.state import arrays_of
+from bns.search.trial import Outcome, Report, TaskData, Trial
+from bns.training.anchor import Anchor
+from bns.training.batches import as_input, batches, chunk_rows
+from bns.training.budget import TimeLimited
+from bns.training.cross_fit import cross_fit, over_rows
+from bns.training.features import CACHE_BYTES, Features, View, fits
+from bns.training.fit import fit
+from bns.training.hardware import mixed_precision, place, seeded
+from bns.training.inference import infer
+from bns.training.objective import (
+    Floats,
+    logit_scale,
+    weighted_cross_entropy,
+)
+
+_VIEWS = 8
+"""How many augmented renderings of the training images a frozen prefix is run on and cached for."""
+_REPLAYED_PER_OWN = 3
+"""So that the task's own images are never swamped."""
+_SCALE_IMAGES = 64
+"""Enough to measure the spread of a network's logits."""
+
+Inputs = Callable[[View], Tensor]
+
+
+class _Reader(nn.Module):
+    """Loads its trunk only if the cache lacks the outputs."""
+
+    def __init__(self, trunk: Callable[[], Trunk]) -> None:
+        super().__init__()
+        self._trunk = trunk
+
+    def forward(self, images_NCHW: Tensor) -> Tensor:
+        return self._trunk()(images_NCHW).half().cpu()
+
+
+class Trainer:
+    def __init__(
+        self, data: TaskData, architecture: Architecture, lookup: Lookup, device: torch.device
+    ) -> None:
+        self.data, self.lookup, self.device = data, lookup, device
+        self.backbone = backbone_of(architecture)
+        self._pixels = {"train": self._put(data.train.pixels)}
+        self._pixels["held out"] = self._put(data.held_out.pixels)
+        self.targets_N = self._put(data.targets_N[: len(data.train)])
+        self._weights_C = self._put(data.objective.weights_C.astype(np.float32))
+        self._features = Features(self.backbone.locked_depth)
+        self.on_reading: Report | None = None
+        """Hears how far a pass of a pretrained network over the training images has come."""
+
+    def features(self, layers: Sequence[Layer], rows: int | None, side: str = "train") -> Tensor:
+        """A stored trunk's outputs on the first images of one side: "train" or "held out"."""
+        pixels, width = self._pixels[side][:rows], self.backbone.shapes[-1].outputs
+        if self.backbone.reads and not any(layer.adapter for layer in layers):
+            # A patch head will need this pass over every image, and its features begin with these.
+            read_NF = self._read(layers, self.backbone.reads, side)[:rows, :width]
+            return over_rows(torch.clone, read_NF).to(self.device)
+        outputs = self._features.outputs(self._trunk(layers), layers, pixels, View(side))
+        return outputs.reshape(-1, width).float().to(self.device)
+
+    def logits(
+        self, layers: Sequence[Layer], head: Head, rows: int | None, side: str = "train"
+    ) -> Floats:
+        """A stored head's calibrated logits for the same."""
+        if head.reads:
+            features_NF = self._read(layers, head.reads, side)[:rows]
+        else:
+            features_NF = self.features(layers, rows, side).cpu()
+        if not len(features_NF):
+            return np.empty((0, len(head.classes)), np.float32)
+        return over_rows(load_head(head, self.lookup), features_NF).numpy()
+
+    def run(self, trial: Trial, report: Report = lambda done: None) -> Outcome:
+        start, plan = time.monotonic(), trial.plan
+        if trial.seconds is not None:
+            limited = TimeLimited(**vars(trial.recipe), start=start, seconds=trial.seconds)
+            trial = replace(trial, recipe=limited)
+        parent = trial.materials.source(plan.head_source).head if plan.head_source else None
+        reads = () if plan.trains_layers else parent.reads if parent else self.backbone.reads
+        with seeded(trial.seed):
+            if reads:
+                outcome = self._run_patch_head(trial, reads, parent, report)
+            else:
+                outcome = self._run_network(trial, report)
+        return replace(outcome, seconds=time.monotonic() - start)
+
+    def _run_patch_head(
+        self, trial: Trial, reads: tuple[int, ...], parent: Head | None, report: Report
+    ) -> Outcome:
+        """It is judged on the training images too, each by the parts that left it out."""
+        data, plan, materials = self.data, trial.plan, trial.materials
+        layers = tuple(materials.layers(c, depth)[0] for depth, c in enumerate(plan.choices))
+        with torch.no_grad():
+            blank = self.backbone.blank_image().to(self.device)
+            sizes = widths(*Trunk(self._trunk(layers), reads).eval().outputs(blank))
+        head = PatchHead(*sizes, len(materials.classes))
+        if parent:
+            head.inherit(materials.classes, parent, self.lookup)
+        seen_N = data.seen.get(plan.head_source or "", np.zeros(len(data.targets_N), bool))
+        facts = (x[: len(data.train)] for x in (data.targets_N, data.folds(MEMBERS), seen_N))
+        known = self._read(layers, reads, "train"), *map(torch.from_numpy, facts)
+        # The more a head has learned from images that are gone, the less these may move it.
+        recipe = replace(trial.recipe, rate=trial.recipe.rate * data.remembered**0.5)
+        logits_NC = cross_fit(head.to(self.device), *known, recipe, report)
+        if len(data.held_out):
+            held_NC = over_rows(head.cpu(), self._read(layers, reads, "held out"))
+            logits_NC = torch.cat([logits_NC, held_NC])
+
+        folds = [None, *((fold, MEMBERS) for fold in range(MEMBERS))]
+        rows = np.concatenate([data.rows(plan, fold)[1] for fold in folds])
+        weights = name_weights(arrays := arrays_of(head))
+        return Outcome(
+            rows_N=rows,
+            targets_N=data.targets_N[rows],
+            logits_NC=logits_NC.numpy()[rows],
+            added=weights.parameters,
+            route=Route(materials.architecture, layers, Head(weights, materials.classes, 1, reads)),
+            fresh={weights.digest: arrays},
+        )
+
+    def _run_network(self, trial: Trial, report: Report) -> Outcome:
+        plan, materials = trial.plan, trial.materials
+        taught, judges = self.data.rows(plan, trial.fold)
+        taught_R = self._put(taught[: trial.rows])
+        for_sgd = trial.recipe.optimiser == "sgd"
+        network = place(build_network(plan, materials, self.lookup, for_sgd=for_sgd), self.device)
+        protection = Protection(network.positions, plan, materials, self.lookup)
+        depth = self._cached_depth(trial)
+        top, inputs = network.after(depth), partial(self._inputs, network, trial, depth, report)
+        if head_fit := self.backbone.head_fit(plan):
+            features_RF = self._forward(top.trunk, inputs(View("train")), taught_R)
+            margins_C = self._put((self.data.objective.boosts_C ** head_fit[1]).astype("f"))
+            targets_R = self.targets_N[taught_R]
+            assert isinstance(top.head, LinearHead)
+            top.head.fit(features_RF, targets_R, self._weights_C, head_fit[0], margins_C)
+        if plan.trains_layers:
+            self._train(network, top, inputs, taught_R, protection, trial, report)
+
+        side, first = ("train", 0) if trial.fold else ("held out", len(self.data.train))
+        outcome = Outcome(
+            rows_N=judges,
+            targets_N=self.data.targets_N[judges],
+            logits_NC=self._logits(top, inputs(View(side)), judges - first),
+            added=sum(p.numel() for p in network.parameters() if p.requires_grad),
+        )
+        if trial.final or trial.fold:
+            sample_NC = self._logits(top, inputs(View("train")), taught[:_SCALE_IMAGES])
+            outcome = replace(outcome, scale=logit_scale(sample_NC))
+        if trial.final and plan.trains_layers and trial.recipe.augmentation:
+            mirrored = self._logits(network, self._pixels[side].flip(-1), judges - first)
+            outcome = replace(outcome, mirrored_NC=mirrored)
+        if trial.final or trial.old_tasks:
+            route, fresh = capture_route(network, plan, materials)
+            route = protection.add_claims(route, fresh) if trial.protects else route
+            retained = tuple(self._retained(*old, route, fresh) for old in trial.old_tasks)
+            outcome = replace(outcome, retained=retained)
+            outcome = replace(outcome, route=route, fresh=fresh) if trial.final else outcome
+        return outcome
+
+    def _trunk(self, layers: Sequence[Layer]) -> list[Position]:
+        trunk = load_trunk(self.backbone.architecture, layers, self.lookup)
+        return [place(position, self.device) for position in trunk]
+
+    def _read(self, layers: Sequence[Layer], reads: tuple[int, ...], side: str) -> Tensor:
+        """A patch head's features. They are large, so they wait on the CPU in half precision."""
+        if not len(self._pixels[side]):
+            return torch.empty(0, self.backbone.shapes[-1].outputs)
+        reader = _Reader(cache(lambda: Trunk(self._trunk(layers), reads).eval()))
+        heard = self.on_reading if side == "train" else None
+        name = tuple(layers), reads
+        return self._features.outputs([reader], [name], self._pixels[side], View(side), heard)
+
+    def _train(
+        self,
+        network: Network,
+        top: Network,
+        inputs: Inputs,
+        rows_R: Tensor,
+        protection: Protection,
+        trial: Trial,
+        report: Report,
+    ) -> None:
+        """Eq. 7: the cross-entropy, and an anchor on the layers that were reused or fused."""
+        recipe, targets_N, own = trial.recipe, self.targets_N, len(rows_R)
+        if trial.plan.lenders and self.data.replayed:
+            # More images for fewer epochs, so that replay costs no time.
+            more = self.data.replayed.take(slice(own * min(_REPLAYED_PER_OWN, recipe.epochs - 1)))
+            pixels = torch.cat([self._pixels["train"][rows_R], self._put(more.pixels)])
+            more_targets = self._put(more.targets(trial.materials.classes))
+            targets_N = torch.cat([targets_N[rows_R], more_targets])
+            inputs, rows_R = lambda view: pixels, self._put(np.arange(len(pixels)))
+            recipe = recipe.with_epochs(recipe.epochs * own / len(pixels))
+        steps, epoch_steps = recipe.steps(len(rows_R)), recipe.steps_per_epoch(len(rows_R))
+        anchored = [
+            parameter
+            for choice, position in zip(trial.plan.choices, network.positions, strict=True)
+            if choice.action.trains_body and choice.action is not Action.NEW
+            for parameter in position.body.parameters()
+        ]
+        anchor = Anchor(anchored, recipe.anchor)
+        gates = [part for part in top.modules() if isinstance(part, Gate) and is_trained(part)]
+
+        def inputs_of_epoch(epoch: int) -> Tensor:
+            number = epoch % _VIEWS if recipe.augmentation else 0
+            return inputs(View("train", recipe.augmentation, number))
+
+        def loss(x: Tensor, targets: Tensor) -> Tensor:
+            return weighted_cross_entropy(top(x), targets, self._weights_C, recipe.label_smoothing)
+
+        def adjust_gradients(step: int) -> None:
+            anchor.pull(step)
+            protection.block_gradients()
+
+        def after_step(step: int) -> None:
+            anneal_after(step, gates, epoch_steps)
+            report((step + 1) / steps)
+
+        stream = batches(inputs_of_epoch, targets_N, recipe, rows_R)
+        fit(
+            top,
+            recipe.in_time(stream) if isinstance(recipe, TimeLimited) else stream,
+            recipe,
+            steps,
+            loss=loss,
+            adjust_gradients=adjust_gradients,
+            after_step=after_step,
+            replayable=not gates,
+        )
+
+    def _cached_depth(self, trial: Trial) -> int:
+        """The frozen prefix, if its outputs fit the cache; otherwise it runs in every step."""
+        depth = 0 if trial.plan.lenders else trial.plan.frozen_prefix
+        if depth in (0, len(trial.plan.choices)):
+            return depth
+        size = 4 * self.backbone.shapes[depth - 1].outputs * trial.rows
+        if trial.recipe.augmentation:  # Small networks run faster than a disk is read.
+            return depth if size * min(_VIEWS, trial.recipe.epochs) <= CACHE_BYTES else 0
+        return depth if fits(size, self.device) else 0
+
+    def _inputs(
+        self, network: Network, trial: Trial, depth: int, report: Report, view: View
+    ) -> Tensor:
+        """What the layer at `depth` receives. Bare pixels are augmented later, afresh."""
+        pixels = self._pixels[view.images]
+        pixels = pixels if view.images != "train" or trial.fold else pixels[: trial.rows]
+        if depth == 0:
+            return pixels
+        layers = [trial.materials.layers(trial.plan.choices[d], d)[0] for d in range(depth)]
+        # Where only a head is fitted, this pass is nearly all of the work.
+        heard = report if view.images == "train" and not trial.plan.trains_layers else None
+        return self._features.outputs(network.positions[:depth], layers, pixels, view, heard)
+
+    @torch.no_grad()
+    def _forward(self, module: nn.Module, x: Tensor, rows_R: Tensor) -> Tensor:
+        """A few rows at a time, since `x` may lie on disk."""
+        pieces = []
+        with mixed_precision(self.device):
+            for rows in rows_R.split(chunk_rows(self.backbone.architecture.size)):
+                pieces.append(module.eval()(as_input(x[rows])))
+                release()
+        return torch.cat(pieces)
+
+    def _logits(self, module: nn.Module, x: Tensor, rows: Rows) -> Floats:
+        if not len(rows):
+            return np.empty((0, len(self.data.objective.classes)), np.float32)
+        return self._forward(module, x, self._put(rows)).float().cpu().numpy()
+
+    def _retained(self, name: str, old: Route, trunk: Route, fresh: dict[Digest, Arrays]) -> float:
+        network = load_network(old.on_trunk_of(trunk), lambda d: fresh.get(d) or self.lookup(d))
+        images = self.data.old_tasks[name]
+        logits = infer(place(network, self.device), images.pixels, self.device)
+        return float(np.mean(logits.argmax(1) == images.targets(old.head.classes)))
+
+    def _put(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
