@@ -20,7 +20,7 @@ def clock(monkeypatch):
     class Clock:
         now, slowness, answering = 0.0, 1, 0.0
 
-    def batches(*arguments, real=trial.batches):
+    def batches(*arguments, real=trainer.batches):
         for x, targets in real(*arguments):
             Clock.now += STEP * Clock.slowness * len(targets)
             yield x, targets
