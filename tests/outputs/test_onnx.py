@@ -70,10 +70,20 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
         assert_agree(np.concatenate(answered), expected, temperature)
 
 
-def test_a_pretrained_networks_normalisation_is_inside(tmp_path, force_plan, timm_folder):
+@pytest.mark.parametrize(
+    ("network", "action"),
+    [
+        ("test_resnet", Action.SHARE_ADAPT),
+        ("test_resnet", Action.SHARE),
+        ("test_vit", Action.SHARE),
+    ],
+)
+def test_a_pretrained_networks_normalisation_and_either_head_are_inside(
+    tmp_path, force_plan, timm_folder, network, action
+):
     model = bns.Model(tmp_path / "model")
-    force_plan(Action.SHARE_ADAPT, PRETRAINED, masked=True)
-    options = {"network": timm_folder("test_resnet"), "image_size": 32, "effort": 0.05}
+    force_plan(action, PRETRAINED, masked=action.adds_adapter)
+    options = {"network": timm_folder(network), "image_size": 32, "effort": 0.05}
     model.learn(pictures("abc", 8, side=32), "bands", **options)
     model.export(tmp_path / "task.onnx")
     assert b"site-packages" not in (tmp_path / "task.onnx").read_bytes()

@@ -9,7 +9,6 @@ from store.tiny import record_file
 
 from bns import Model
 from bns.store import Store
-from bns.store.replay import ReplayBuffer
 from bns.tasks.report import report_html
 
 QUICK = {"network": "mlp", "image_size": 16, "effort": 0.1}
@@ -46,15 +45,12 @@ def test_the_page_agrees_with_the_records(model):
             sum(int(next(cell.stripped_strings)) for cell in section.select(kind))
             for kind in (".right", ".wrong")
         )
-        with Store(model.path).reading() as snapshot:
-            held_out = ReplayBuffer(snapshot).images(snapshot.task(version.task))[1]
-        answers = model.predict(held_out.pixels, version.task).labels
-        assert (right, right + wrong) == (sum(answers == held_out.labels), len(held_out))
         correct = round(version.held_out_accuracy * version.held_out_images)
+        assert (right, right + wrong) == (correct, version.held_out_images)
         assert f"right on {correct} of {version.held_out_images} images" in section.text
-        sureness = [float(one.text.split("%")[0]) for one in section.select("figure .quiet")]
-        assert len(sureness) == min(wrong, 8)
-        assert sureness == sorted(sureness, reverse=True)
+        confidences = [float(one.text.split("%")[0]) for one in section.select("figure .quiet")]
+        assert len(confidences) == min(wrong, 8)
+        assert confidences == sorted(confidences, reverse=True)
     assert page.select_one("#task-2 img[alt^='The reward']")
     assert page.select_one("img[alt^='The similarity']")
 

@@ -25,6 +25,7 @@ from store.tiny import (
 
 import bns
 from bns.core.errors import ModelError
+from bns.core.plan import PRETRAINED, Action
 from bns.core.records import Settings
 from bns.store import Store
 
@@ -217,10 +218,11 @@ def test_a_repaired_model_answers_as_before_and_goes_on_learning(tmp_path, timm_
 
 
 def test_a_pretrained_network_that_the_records_do_not_show_is_told_and_done_without(
-    tmp_path, timm_folder
+    tmp_path, timm_folder, force_plan
 ):
     model = bns.Model(tmp_path / "model")
     options = {"network": timm_folder("test_vit"), "image_size": 32, "effort": 0.1}
+    force_plan(Action.SHARE_ADAPT, PRETRAINED)
     for seed, name in enumerate(["ab", "cd"]):
         model.learn(pictures(name, seed=seed, side=32), name, **options)
         model.update(pictures(name, seed=seed + 2, side=32), name, effort=0.1, force=True)

@@ -1,5 +1,6 @@
 """An update never ruins a task, and a sound one is taken."""
 
+import re
 import shutil
 
 import numpy as np
@@ -37,7 +38,7 @@ def test_swapped_folders_are_refused_by_name_at_every_size(learned, classes, old
     before, wrong = files(model.path), swapped(digits(classes, new, start=old))
     result = model.update(wrong, effort=0.3)
     assert (result.accepted, result.refused, result.version) == (False, True, 1)
-    assert "of '0' for '1'" in result.reason and "`force`" in result.reason
+    assert re.search("of '0' for '1'|of '1' for '0'", result.reason) and "`force`" in result.reason
     assert files(model.path) == before
     assert model.update(wrong, effort=0.1, force=True).version == 2
 

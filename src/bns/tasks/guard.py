@@ -132,10 +132,16 @@ class Guard:
             clear = _chance_of_no_loss(was, now) < _LEVEL / len(old_classes)
             if clear and was.mean() - now.mean() > _CLASS_DROP:
                 return _worse(f"held-out images of {name!r}", was, now)
-            # Exemplars flatter both versions, so only the loss of most of them counts.
+            # Exemplars flatter both versions, so only a great loss counts: most of them, or a
+            # third to new classes, which are then this one under another name.
             rows_N = self._kept_N & (labels_N == name)
-            if 2 * now_N[rows_N].sum() + 1 < was_N[rows_N].sum():
-                return _worse(f"remembered images of {name!r}", was_N[rows_N], now_N[rows_N])
+            was, now = was_N[rows_N], now_N[rows_N]
+            stays = was & np.isin(self._now_N[rows_N], old_classes)
+            renamed = stays.sum() < (1 - _SUSPECT) * was.sum()
+            if 2 * now.sum() + 1 < was.sum() or (
+                renamed and _chance_of_no_loss(was, stays) < _LEVEL
+            ):
+                return _worse(f"remembered images of {name!r}", was, now)
         return None
 
     @cached_property
