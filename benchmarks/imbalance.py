@@ -20,6 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--network")
+    parser.add_argument("--image-size", type=int)
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--pairs", nargs="+", default=PAIRS)
     asked = parser.parse_args()
@@ -31,7 +32,8 @@ def main() -> None:
         few = images.take(np.concatenate([np.flatnonzero(images.labels == c)[:n] for c, n in kept]))
         with tempfile.TemporaryDirectory() as folder:
             model = bns.Model(folder)
-            model.learn((few.pixels, few.labels), "a", network=asked.network, effort=asked.effort)
+            options = {key: vars(asked)[key] for key in ("network", "image_size", "effort")}
+            model.learn((few.pixels, few.labels), "a", **options)
             figures = model.evaluate(asked.data, read=read).per_class
         print(", ".join(f"{one.name} {one.recall:.0%}" for one in figures), flush=True)
 

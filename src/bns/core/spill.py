@@ -97,7 +97,7 @@ def _bytes_in_memory() -> int:
 
 
 def _map_file(size: int) -> mmap.mmap:
-    folder = os.environ.get("BNS_SPILL_DIR") or folder_on_a_disk()
+    folder = spill_folder()
     try:
         if (free := shutil.disk_usage(folder).free) < size + _SPARE_DISK_BYTES:
             raise OSError(errno.ENOSPC, f"only {free / 2**30:,.2f} GB are free")
@@ -120,6 +120,10 @@ def _reserve(file: IO[bytes], size: int) -> None:
         for start in range(0, size, _BLOCK_BYTES):
             file.write(bytes(min(_BLOCK_BYTES, size - start)))
         file.flush()
+
+
+def spill_folder() -> str:
+    return os.environ.get("BNS_SPILL_DIR") or folder_on_a_disk()
 
 
 def folder_on_a_disk() -> str:

@@ -1,7 +1,6 @@
 """The files in a zip or a tar archive. Any number of threads may read them at once."""
 
 import lzma
-import os
 import tarfile
 import tempfile
 import zlib
@@ -11,7 +10,7 @@ from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from bns.core.errors import DataError
-from bns.core.spill import folder_on_a_disk
+from bns.core.spill import spill_folder
 from bns.core.text import to_text
 from bns.data.limits import GIB, MAX_ARCHIVE_BYTES, MAX_BLOCK_BYTES, check_bytes, check_count
 
@@ -31,8 +30,9 @@ def open_archive(path: Path, encoding: str | None, keep: ExitStack) -> dict[str,
             if path.suffix.lower() == ".zip":
                 entries = _zip(path, stack.enter_context(ZipFile(path)), encoding)
             else:
-                folder = os.environ.get("BNS_SPILL_DIR") or folder_on_a_disk()
-                copy = stack.enter_context(tempfile.TemporaryFile(prefix="bns-", dir=folder))
+                copy = stack.enter_context(
+                    tempfile.TemporaryFile(prefix="bns-", dir=spill_folder())
+                )
                 with path.open("rb") as packed:
                     entries = _tar(path, packed, stack.enter_context(ZipFile(copy, "w")))
             keep.push(stack.pop_all())
