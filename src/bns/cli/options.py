@@ -22,7 +22,10 @@ AnyTask = Annotated[str | None, Option("--task", help="Only this task.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, mps... By default, the best.")]
 Seed = Annotated[int, Option(help="The same seed and data give the same model.")]
-Effort = Annotated[float, Option(help="Scales the training: 0.2 for a quick look, 2 for more.")]
+Effort = Annotated[
+    float,
+    Option(help="Scales the training: 0.2 for a quick look. From 2 on, photos also try adapters."),
+]
 Ray = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Train on this Ray cluster. local starts one on this machine."),

@@ -241,7 +241,7 @@ class Trainer:
         stream = batches(inputs_of_epoch, targets_N, recipe, rows_R)
         fit(
             top,
-            recipe.in_time(stream) if isinstance(recipe, TimeLimited) else stream,
+            stream,
             recipe,
             steps,
             loss=loss,

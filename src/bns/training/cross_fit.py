@@ -11,7 +11,6 @@ from torch.nn.functional import normalize, one_hot
 from bns.core.spill import release
 from bns.networks.patch_head import MEMBERS, PatchHead
 from bns.training.batches import batches
-from bns.training.budget import TimeLimited
 from bns.training.fit import fit
 from bns.training.hardware import mixed_precision
 from bns.training.recipe import Recipe
@@ -140,7 +139,7 @@ def _fit_members(
     head.pooled.requires_grad_(False)
     fit(
         head,
-        recipe.in_time(stream) if isinstance(recipe, TimeLimited) else stream,
+        stream,
         recipe,
         steps,
         loss=loss,

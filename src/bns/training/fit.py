@@ -40,7 +40,7 @@ def fit(
 
     find_gradients = ReplayedBackward(backward, parameters, recorder) if recorder else backward
     module.train()
-    for step, (inputs, targets) in enumerate(batches):
+    for step, (inputs, targets) in enumerate(recipe.in_time(batches)):
         optimiser.param_groups[0]["lr"] = recipe.rate_at(step, steps)
         find_gradients(inputs, targets)
         adjust_gradients(step)

@@ -1,8 +1,11 @@
 """How to train, as plain data."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
+
+T = TypeVar("T")
 
 _WARM_UP = 0.2
 
@@ -42,6 +45,10 @@ class Recipe:
 
     def steps(self, images: int) -> int:
         return self.epochs * self.steps_per_epoch(images)
+
+    def in_time(self, batches: Iterable[T]) -> Iterable[T]:
+        """Those that there is time for."""
+        return batches
 
     def rate_at(self, step: float, steps: int) -> float:
         done = (step + 0.5) / steps
