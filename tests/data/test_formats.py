@@ -149,7 +149,7 @@ def data_frame(root, task, image=str):
 def hugging_face(root, task):
     import datasets
 
-    dataset = datasets.Dataset.from_pandas(data_frame(root, task).astype(str), preserve_index=False)
+    dataset = datasets.Dataset.from_dict(data_frame(root, task).astype(str).to_dict("list"))
     dataset = dataset.class_encode_column("label").rename_column("label", "kind")
     return dataset.cast_column("image", datasets.Image()).with_format("numpy")
 

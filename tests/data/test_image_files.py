@@ -71,7 +71,12 @@ def test_every_orientation_at_every_depth(tmp_path, orientation):
         ).all()
 
 
-@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+def tiff_encode(values):
+    tifffile.imwrite(file := io.BytesIO(), values, **RGB)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, tiff_encode])
 def test_12_bit_colour_keeps_its_low_bits(tmp_path, encode):
     (path := tmp_path / "a.png").write_bytes(encode(WIDE >> 4))
     assert np.abs(read(path, Window(0, 4095)) - COLOUR.astype(int)).max() == 0

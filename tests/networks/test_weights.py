@@ -3,10 +3,9 @@
 import errno
 import json
 import threading
-from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import huggingface_hub
+import huggingface_hub.file_download
 import pytest
 import timm
 import torch
@@ -42,13 +41,13 @@ def hub(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), Hub)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
-    download = partial(huggingface_hub.hf_hub_download, endpoint=address, token=False)
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(constants, "ENDPOINT", address)
-    template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    assert huggingface_hub.hf_hub_url("a/b", "c", endpoint=address).startswith(address)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    for module in constants, huggingface_hub.file_download:  # Before 1.0, the second has a copy.
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+    assert huggingface_hub.hf_hub_url("a/b", "c").startswith(address)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("time.sleep", lambda seconds: None)  # Between its retries.

@@ -52,7 +52,7 @@ def model_report(names, classes, searched=2):
         pixels = rng.integers(256, size=(3, 32, 32), dtype=np.uint8)
         worst = (Mistake(classes[0], classes[1], 0.9, pixels),) * 8
         record = make_task(name, 0, 1, tuple(classes))
-        memory = Memory(ledger=digest(2), packs=(), embedding=digest(3))
+        memory = Memory(ledger=digest(2), packs=(), signature=digest(3))
         tasks.append(
             TaskReport(
                 record=replace(record, versions=(replace(record.version, memory=memory),)),

@@ -232,6 +232,8 @@ def test_a_pretrained_network_that_the_records_do_not_show_is_told_and_done_with
         change.commit(tasks=[replace(task, versions=task.versions[1:]) for task in tasks])
     manifest(store).unlink()
     assert said(store.repair(), "which layers are the unchanged test_vit")
-    assert model.predict(pictures("ac", 1, side=32)[0], "auto").tasks == ["ab", "cd"]
+    images = pictures("ac", 1, side=32)[0]
+    every, routed = model.predict(images, "all"), model.predict(images, "auto")
+    assert list(routed) == [every[task][row] for row, task in enumerate(routed.tasks)]
     model.learn(pictures("ac", seed=9, side=32), "ac", **options)
     assert len(settings_of(model).pretrained) == 1

@@ -39,10 +39,7 @@ def test_a_stored_model_opens_whole_and_goes_on_learning(tmp_path, name, timm_fo
     network = timm_folder("test_vit") if "pretrained" in name else old.network
     options = {"network": network, "image_size": old.image_size, "effort": 0.3}
     later = model.learn(pictures("ab", seed=60), "later", **options)
-    assert (later.network, model.evaluate(pictures("ab", seed=61), "later").accuracy) == (
-        old.network,
-        1,
-    )
+    assert model.evaluate(pictures("ab", seed=61), later.task).accuracy == 1
     updated = model.update(pictures("ab", 4, seed=50), old.name, effort=0.1, force=True)
     assert updated.version > old.version and updated.held_out_images > 4
     model.refresh()

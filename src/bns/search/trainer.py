@@ -16,6 +16,7 @@ from bns.core.route import Architecture, Arrays, Digest, Head, Layer, Lookup, Ro
 from bns.core.spill import release
 from bns.networks.backbone import backbone_of
 from bns.networks.build import build_network, capture_route, load_network, load_trunk
+from bns.networks.cross_fit import cross_fit, over_rows
 from bns.networks.gate import Gate, Protection, anneal_after
 from bns.networks.heads import LinearHead, load_head
 from bns.networks.network import Network, Position, Trunk, is_trained
@@ -25,7 +26,6 @@ from bns.search.trial import Outcome, Report, TaskData, Trial
 from bns.training.anchor import Anchor
 from bns.training.batches import as_input, batches, chunk_rows
 from bns.training.budget import TimeLimited
-from bns.training.cross_fit import cross_fit, over_rows
 from bns.training.features import CACHE_BYTES, Features, View, fits
 from bns.training.fit import fit
 from bns.training.hardware import mixed_precision, place, seeded

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from bns.networks.cross_fit import cross_fit, over_rows
 from bns.networks.patch_head import MEMBERS, PatchHead
-from bns.training.cross_fit import cross_fit, over_rows
 from bns.training.hardware import seeded
 from bns.training.recipe import Recipe
 
