@@ -22,12 +22,15 @@ class _Clock:
 
     def __init__(self) -> None:
         self._first: tuple[float, float] | None = None
+        self._last = 0.0
 
     def time_left(self, done: float | None) -> str:
         if done is None:
             self._first = None
             return ""
-        now = time.monotonic()
+        if done < self._last:  # Another piece of work has begun.
+            self._first = None
+        now, self._last = time.monotonic(), done
         began, done_then = self._first = self._first or (now, done)
         if done - done_then < 0.03:
             return ""

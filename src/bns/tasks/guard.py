@@ -51,17 +51,18 @@ class Guard:
         self._kept_N = known_N & (before.labels[rows] == self._labels_N)
         was_NC, self._now_NC = self._logits(old), self._logits(new)
 
-        # Where both versions were cross-validated on an image, it can judge as a held-out one does.
+        # Where both versions were cross-validated on an image, those are its honest answers.
         folded_N = outcome.rows_N < len(data.train)
         folded_N[folded_N] = ~np.isnan(out_of_fold_NC[outcome.rows_N[folded_N], 0])
         folded = outcome.rows_N[folded_N]
         was_NC[folded], self._now_NC[folded] = out_of_fold_NC[folded], outcome.logits_NC[folded_N]
         self._was_N, self._now_N = _answers(old, was_NC), _answers(new, self._now_NC)
         self._held_before_N = known_N & before.held_out[rows]
+        self._folded_N = np.isin(np.arange(len(rows)), folded)
         self._unseen_N = ~np.any([*data.seen.values()], 0) & (
             np.arange(len(rows)) >= len(data.train)
         )
-        self._held_before_N[folded] = self._unseen_N[folded] = True
+        self._unseen_N[folded] = True
 
     def find_fault(self) -> str | None:
         return self._exchange() or self._contradiction() or self._regression()
@@ -124,10 +125,11 @@ class Guard:
         # More classes are harder to tell apart, which is no fault of the update.
         among_old_NC = np.where(np.isin(self._new.head.classes, old_classes), self._now_NC, -np.inf)
         fairly_N, rows_N = _answers(self._new, among_old_NC) == labels_N, self._held_before_N
+        # Not on cross-validated images: the versions' folds differ, which alone moves a few points.
         if _chance_of_no_loss(was_N[rows_N], fairly_N[rows_N]) < _LEVEL:
             return _worse("held-out images", was_N[rows_N], fairly_N[rows_N])
         for name in old_classes:
-            rows_N = self._held_before_N & (labels_N == name)
+            rows_N = (self._held_before_N | self._folded_N) & (labels_N == name)
             was, now = was_N[rows_N], now_N[rows_N]
             clear = _chance_of_no_loss(was, now) < _LEVEL / len(old_classes)
             if clear and was.mean() - now.mean() > _CLASS_DROP:
