@@ -4,7 +4,7 @@
 
 In `bns bench` every search also has the default plans, which hide what the others are worth.
 Here the first four tasks of `mixed`, trained apart, are the sources for its five small tasks.
-A sampler gets the search's short rounds, and its best plan is trained in full and tested.
+A sampler gets the search's short rungs, and its best plan is trained in full and tested.
 """
 
 import argparse
