@@ -165,6 +165,14 @@ def test_an_update_is_judged_by_both_versions_out_of_fold_answers(model, vit):
     assert [one.held_out_images for one in result.comparison] == [15, 15]
 
 
+def test_many_images_of_one_class_do_not_crowd_out_the_others(model, vit):
+    unseen = digits([3, 5, 8], 60, start=110)
+    model.learn(digits([3, 5, 8], 5), "task", **vit)
+    before = model.evaluate(unseen).accuracy
+    assert model.update(digits([3], 100, start=5)).accepted
+    assert model.evaluate(unseen).accuracy > before - 0.03
+
+
 def test_an_old_class_under_a_new_name_is_refused(model, vit):
     model.learn(pictures("ab", 15), "task", **vit)
     result = model.update(pictures(["a", "b2"], 60, seed=1))

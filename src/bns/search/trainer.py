@@ -32,6 +32,7 @@ from bns.training.hardware import mixed_precision, place, seeded
 from bns.training.inference import infer
 from bns.training.objective import (
     Floats,
+    class_bias,
     logit_scale,
     weighted_cross_entropy,
 )
@@ -131,6 +132,10 @@ class Trainer:
 
         folds = [None, *((fold, MEMBERS) for fold in range(MEMBERS))]
         rows = np.concatenate([data.rows(plan, fold)[1] for fold in folds])
+        if data.bias_C is not None:
+            shift_C = data.bias_C - class_bias(logits_NC.numpy()[rows], data.targets_N[rows])
+            logits_NC += torch.from_numpy(shift_C)
+            head.cpu().pooled.bias.data += torch.from_numpy(shift_C)
         weights = name_weights(arrays := arrays_of(head))
         return Outcome(
             rows_N=rows,

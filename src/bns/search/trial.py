@@ -45,6 +45,9 @@ class TaskData:
     """Exemplars of tasks whose classes mean the same, for the plans that name lenders."""
     remembered: float = 1.0
     """In an update, the share of all the task's training images that `train` holds."""
+    bias_C: Floats | None = None
+    """In an update, the `class_bias` that a new patch head keeps. A folder of one class says
+    nothing of how common that class is, and would otherwise crowd out the others."""
 
     @cached_property
     def targets_N(self) -> Targets:

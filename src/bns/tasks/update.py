@@ -8,6 +8,7 @@ from bns.core.errors import DataError, for_caller
 from bns.core.events import Context
 from bns.core.plan import Plan
 from bns.core.records import Task
+from bns.core.route import Head
 from bns.core.seeds import derive_seed
 from bns.data import Dataset, class_order
 from bns.data.wording import some
@@ -25,7 +26,7 @@ from bns.tasks import publish
 from bns.tasks.guard import Guard
 from bns.tasks.loading import load_task, require_two_classes, training_part
 from bns.tasks.repository import Repository
-from bns.training.objective import Objective
+from bns.training.objective import Floats, Objective, class_bias
 
 
 def update(
@@ -88,6 +89,9 @@ def update(
     # A head that knows nothing but these images is fitted anew, so that all of them can judge it.
     anew = bool(base) and not old.ancestors and share == 1
     source = base[0] if anew else source
+    out_of_fold_NC = repository.replay.out_of_fold(task, train)
+    if anew and old.out_of_fold:
+        trainer.data = replace(data, bias_C=_bias(old.route.head, out_of_fold_NC, data))
     recipe = backbone.recipe(len(train), asked.effort)
     flips = old.flips and classes == old_classes  # New classes may be old ones' mirror images.
     full = Trial(
@@ -103,7 +107,6 @@ def update(
     fields = publish.store_winner(change, search, winner, "update", old.route.window)
 
     context.begin("comparing with the old version")
-    out_of_fold_NC = repository.replay.out_of_fold(task, train)
     guard = Guard(
         trainer, before, index, old.route, fields["route"], out_of_fold_NC, winner.outcome
     )
@@ -127,6 +130,15 @@ def update(
     task = publish.advance(task, version)
     change.commit(tasks=[task])
     return report(task, winner, None, guard.comparison())
+
+
+def _bias(head: Head, out_of_fold_NC: Floats, data: TaskData) -> Floats:
+    """The old head's `class_bias`, for the classes that the task now has."""
+    targets_N = data.train.targets(head.classes)
+    rows_N = (targets_N >= 0) & ~np.isnan(out_of_fold_NC[:, 0])
+    old_C = class_bias(out_of_fold_NC[rows_N] * head.temperature, targets_N[rows_N])
+    bias_of = dict(zip(head.classes, old_C, strict=True))
+    return np.array([bias_of.get(name, 0) for name in data.objective.classes], np.float32)
 
 
 def _check_fit(task: Task, dataset: Dataset) -> None:

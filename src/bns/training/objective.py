@@ -80,6 +80,15 @@ class Objective:
         return float(np.exp(minimize_scalar(loss, bounds=(-2.0, 2.0), method="bounded").x))
 
 
+def class_bias(logits_NC: Floats, targets_N: Targets) -> Floats:
+    """How far each class is favoured where all are equally common. One without images has 0."""
+    bias_C, present = np.zeros(logits_NC.shape[1], np.float32), np.unique(targets_N)
+    if len(present):
+        means_C = np.mean([logits_NC[targets_N == c].mean(0) for c in present], 0)[present]
+        bias_C[present] = means_C - means_C.mean()
+    return bias_C
+
+
 def logit_scale(logits_NC: Floats) -> float:
     """How far apart a network's logits lie. A longer training spreads them."""
     return float(logits_NC.std(1).sum() / max(1, len(logits_NC))) or 1.0
