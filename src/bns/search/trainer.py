@@ -121,8 +121,9 @@ class Trainer:
         if parent:
             head.inherit(materials.classes, parent, self.lookup)
         seen_N = data.seen.get(plan.head_source or "", np.zeros(len(data.targets_N), bool))
-        facts = (x[: len(data.train)] for x in (data.targets_N, data.folds(MEMBERS), seen_N))
-        known = self._read(layers, reads, "train"), *map(torch.from_numpy, facts)
+        facts = data.targets_N, data.folds(MEMBERS), seen_N
+        targets_R, folds_R, seen_R = (torch.from_numpy(x[: len(data.train)]) for x in facts)
+        known = self._read(layers, reads, "train"), targets_R, folds_R, seen_R
         # The more a head has learned from images that are gone, the less these may move it.
         recipe = replace(trial.recipe, rate=trial.recipe.rate * data.remembered**0.5)
         logits_NC = cross_fit(head.to(self.device), *known, recipe, report)
