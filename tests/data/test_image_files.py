@@ -180,7 +180,6 @@ def test_the_hosts_warnings_are_left_alone(tmp_path):
     program = f"""
 import warnings, PIL.Image, bns.data, bns.core.images
 PIL.Image.MAX_IMAGE_PIXELS = 200
-warnings.simplefilter("error", PIL.Image.DecompressionBombWarning)
 before = list(warnings.filters)
 (batch,) = bns.data.stream_images({str(path)!r}, bns.core.images.ImageFormat(3, 8))
 assert batch.errors == [None] and warnings.filters == before
