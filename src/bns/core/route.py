@@ -1,6 +1,6 @@
 """A route: all that one task needs to predict, as references to immutable stored weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -61,6 +61,12 @@ class Head:
     """Divides the logits, to calibrate the probabilities."""
     reads: tuple[Count, ...] = ()
     """The earlier layers, by depth, that a patch head reads too. A linear head has none."""
+
+    def shared_rows(self, classes: Sequence[str]) -> tuple[list[int], list[int]]:
+        """For the classes that this head has too: their rows in `classes`, and their rows here."""
+        own_row = {name: row for row, name in enumerate(self.classes)}
+        rows = [row for row, name in enumerate(classes) if name in own_row]
+        return rows, [own_row[classes[row]] for row in rows]
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,9 @@ class LinearHead(nn.Linear):
             "bias": np.zeros(len(classes), np.float32),
         }
         if parent and not parent.reads:
-            old_row = {name: row for row, name in enumerate(parent.classes)}
-            rows = [row for row, name in enumerate(classes) if name in old_row]
+            rows, old_rows = parent.shared_rows(classes)
             for name, stored in lookup(parent.weights.digest).items():
-                arrays[name][rows] = stored[[old_row[classes[row]] for row in rows]]
+                arrays[name][rows] = stored[old_rows]
         return assign(LinearHead(features, len(classes), device="meta"), arrays)
 
     def fit(

@@ -97,11 +97,10 @@ class PatchHead(nn.Module):
     @torch.no_grad()
     def inherit(self, classes: Sequence[str], parent: Head, lookup: Lookup) -> None:
         """Takes the parent's hidden layer, and its rows for the classes that both have."""
-        old_row = {name: row for row, name in enumerate(parent.classes)}
-        rows = [row for row, name in enumerate(classes) if name in old_row]
+        rows, old_rows = parent.shared_rows(classes)
         for name, stored in lookup(parent.weights.digest).items():
             own, given = self.get_parameter(name), torch.tensor(stored)
             if name.startswith("hidden"):
                 own.copy_(given)
             else:
-                own[rows] = given[[old_row[classes[row]] for row in rows]]
+                own[rows] = given[old_rows]
