@@ -26,6 +26,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=6, help="how often test_kills.py kills `learn`")
+    parser.addoption("--rehearse", action="store_true", help="run tests/gpu on the CPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from bns.baselines.learner import Task, Tensors
 from bns.baselines.trunk import SharedTrunk, ends, gradient
 from bns.networks.backbone import backbone_of
-from bns.networks.gate import Gate, anneal_after
+from bns.networks.gate import Gate, anneal_after, share_taken
 
 
 class Hat(SharedTrunk):
@@ -50,8 +50,7 @@ class Hat(SharedTrunk):
         super().train_task(task)
 
     def loss(self, x: Tensor, targets: Tensor) -> Tensor:
-        taken = torch.cat([g(free) for g, free in zip(self._gates, self._unclaimed, strict=True)])
-        share = taken.sum() / torch.cat(self._unclaimed).sum().clamp_min(1)
+        share = share_taken(self._gates, self._unclaimed)
         return super().loss(x, targets) + self.settings["sparsity"] * share
 
     def adjust_gradients(self, step: int) -> None:

@@ -17,7 +17,7 @@ from bns.networks.backbone import backbone_of
 from bns.networks.build import build_network
 from bns.training.batches import batches
 from bns.training.fit import fit
-from bns.training.hardware import place, seeded
+from bns.training.hardware import layout, place, seeded
 from bns.training.recipe import Recipe
 
 _RECIPE_FIELDS = {"epochs": 1, "batch": 1, "rate": 1.0, "momentum": 0.9, "optimiser": "sgd"}
@@ -109,4 +109,4 @@ class Method(Learner, nn.Module):
 
 def _like_a_weight(tensor: Tensor) -> Tensor:
     """Files forget the memory format, on which speed and the order of sums depend."""
-    return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+    return tensor.to(memory_format=layout(tensor.device)) if tensor.ndim == 4 else tensor

@@ -53,6 +53,12 @@ def anneal_after(step: int, gates: Iterable[Gate], epoch_steps: int) -> None:
         gate.anneal(((step + 1) % epoch_steps + 0.5) / epoch_steps)
 
 
+def share_taken(gates: Sequence[Gate], unclaimed: Sequence[Tensor]) -> Tensor:
+    """Of the unclaimed units, which are ones in `unclaimed`, the share that these gates open."""
+    taken = torch.cat([gate(free) for gate, free in zip(gates, unclaimed, strict=True)])
+    return taken.sum() / torch.cat(list(unclaimed)).sum().clamp_min(1)
+
+
 class Protection:
     """Paper mode: a masked layer leaves alone the weights that earlier tasks' gates have claimed.
 
@@ -70,7 +76,13 @@ class Protection:
         ]
         self._parameters: list[Tensor] = []
         self._free: list[Tensor] = []
+        self._gates: list[Gate] = []
+        self._unclaimed: list[Tensor] = []
         for choice, position, claims in zip(plan.choices, positions, self._inherited, strict=True):
+            if choice.masked and (gate := position.gate) is not None:
+                claimed = torch.tensor(claims.get("units", False))
+                self._gates.append(gate)
+                self._unclaimed.append(torch.empty_like(gate.embedding).copy_(~claimed))
             if choice.masked and claims:
                 self._protect(position.body, claims)
 
@@ -88,6 +100,9 @@ class Protection:
             if isinstance(part, nn.BatchNorm2d):
                 # Old tasks rely on the statistics too, so they stop following the batches.
                 part.register_forward_pre_hook(_use_stored_statistics)
+
+    def share_taken(self) -> Tensor | float:
+        return share_taken(self._gates, self._unclaimed) if self._gates else 0.0
 
     def block_gradients(self) -> None:
         if self._parameters:

@@ -234,7 +234,8 @@ class Trainer:
             return inputs(View("train", recipe.augmentation, number))
 
         def loss(x: Tensor, targets: Tensor) -> Tensor:
-            return weighted_cross_entropy(top(x), targets, self._weights_C, recipe.label_smoothing)
+            error = weighted_cross_entropy(top(x), targets, self._weights_C, recipe.label_smoothing)
+            return error + recipe.sparsity * protection.share_taken() if recipe.sparsity else error
 
         def adjust_gradients(step: int) -> None:
             anchor.pull(step)

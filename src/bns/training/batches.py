@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bns.core.spill import release
+from bns.training.hardware import layout
 from bns.training.recipe import Augmentation, Recipe
 
 _AUGMENT_VALUES = 1 << 22
@@ -16,7 +17,7 @@ def as_input(x: Tensor) -> Tensor:
     """Pixels as floats in [0, 1]; the outputs of earlier layers as they are."""
     if x.dtype != torch.uint8:
         return x
-    return x.to(torch.float32, memory_format=torch.channels_last).div_(255)
+    return x.to(torch.float32, memory_format=layout(x.device)).div_(255)
 
 
 def chunk_rows(image_size: int) -> int:

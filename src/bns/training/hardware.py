@@ -62,7 +62,12 @@ def mixed_precision(device: torch.device, *, keep_casts: bool = True) -> Iterato
 
 
 def place(module: M, device: torch.device) -> M:
-    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module.to(device, memory_format=layout(device))  # type: ignore[call-overload]
+
+
+def layout(device: torch.device) -> torch.memory_format:
+    """Channels last is quicker, but on MPS its backward pass fails or gives wrong gradients."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def _process_wide(

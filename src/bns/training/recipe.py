@@ -32,6 +32,8 @@ class Recipe:
     label_smoothing: float = 0.0
     anchor: float = 0.001
     """eta in Eq. 7."""
+    sparsity: float = 0.0
+    """HAT's price for the share of the unclaimed units that a task's gates open."""
     augmentation: Augmentation = Augmentation()
 
     def with_epochs(self, epochs: float) -> Self:
