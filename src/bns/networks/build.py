@@ -85,7 +85,17 @@ def capture_route(
 
 def load_position(body: nn.Module, layer: Layer, lookup: Lookup) -> Position:
     """A layer comes whole, with its adapter and gate, so that it computes what it did before."""
-    assign(body, lookup(layer.body.digest))
+    return _with_own_parts(assign(body, lookup(layer.body.digest)), layer, lookup)
+
+
+def load_own_parts(route: Route, lookup: Lookup) -> Network:
+    """A task's gates, adapters and head, on layers that have no weights until `borrow_bodies`."""
+    pairs = zip(backbone_of(route.architecture).empty_stages(), route.layers, strict=True)
+    positions = [_with_own_parts(body, layer, lookup) for body, layer in pairs]
+    return Network(positions, load_head(route.head, lookup))
+
+
+def _with_own_parts(body: nn.Module, layer: Layer, lookup: Lookup) -> Position:
     adapter = gate = None
     if layer.adapter:
         with torch.device("meta"):

@@ -22,17 +22,21 @@ _GRADIENT_GAIN = 40.0
 
 
 class Gate(nn.Module):
+    sharpness: Tensor
+
     def __init__(self, embedding: Tensor) -> None:
         super().__init__()
         self.embedding = nn.Parameter(embedding)
-        self.sharpness = MAX_SHARPNESS
+        # A tensor, so that a CUDA graph follows it.
+        self.register_buffer("sharpness", torch.tensor(MAX_SHARPNESS), persistent=False)
 
     @property
     def open(self) -> Tensor:
         return self.embedding.detach() > 0
 
     def anneal(self, share_of_epoch: float) -> None:
-        self.sharpness = 1 / MAX_SHARPNESS + (MAX_SHARPNESS - 1 / MAX_SHARPNESS) * share_of_epoch
+        least = 1 / MAX_SHARPNESS
+        self.sharpness.fill_(least + (MAX_SHARPNESS - least) * share_of_epoch)
         self.embedding.detach().clamp_(-_MAX_EMBEDDING, _MAX_EMBEDDING)
 
     def forward(self, x: Tensor) -> Tensor:

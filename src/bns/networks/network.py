@@ -70,6 +70,12 @@ class Network(nn.Module):
         """The same modules without the first `depth`, to run on those layers' outputs."""
         return Network(self.positions[depth:], self.head)
 
+    def borrow_bodies(self, other: "Network") -> "Network":
+        """Paper mode: moves onto the other's layers, without copying them."""
+        for own, its in zip(self.positions, other.positions, strict=True):
+            own.body.load_state_dict(its.body.state_dict(), assign=True)
+        return self
+
 
 def is_trained(module: nn.Module) -> bool:
     return any(parameter.requires_grad for parameter in module.parameters())

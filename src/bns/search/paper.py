@@ -10,11 +10,13 @@ from bns.core.route import Route
 from bns.search.actions import Space
 from bns.search.reward import Comparison, Result, Reward
 from bns.search.trial import Outcome
+from bns.training.recipe import Recipe
 
 ACTIONS = (Action.NEW, Action.FUSE, Action.REUSE, Action.ADAPT)
 """Each may be masked, which is the fifth."""
 BETA = 0.003
 """The paper's."""
+_SPARSITY, _PACE = 0.75, 1.0
 
 
 def trunk_of(name: str, route: Route) -> Source:
@@ -22,13 +24,25 @@ def trunk_of(name: str, route: Route) -> Source:
     return Source(name, tuple(replace(one, adapter=None, gate=None) for one in route.layers), None)
 
 
+def recipe(usual: Recipe) -> Recipe:
+    return replace(usual, rate=usual.rate * _PACE, sparsity=_SPARSITY)
+
+
 def default_plans(space: Space) -> list[Plan]:
     """The incumbent masks every layer, as HAT does. A first task is not searched."""
     state = space.state
-    latest = [name for name in state if state[name].latest]
-    nearest = sorted(state, key=lambda name: -state[name].cosine)[:1]
-    choices = [*(Choice(Action.REUSE, (name,)) for name in latest + nearest), Choice(Action.NEW)]
-    return [space.uniform(c) for c in (replace(choices[0], masked=True), *choices * bool(state))]
+    if not state:
+        return [space.uniform(Choice(Action.NEW, masked=True))]
+    latest = tuple(name for name in state if state[name].latest)[:1] or tuple(state)[:1]
+    nearest = (max(state, key=lambda name: state[name].cosine),)
+    # Once old tasks have claimed a layer, an adapter is all that a new one can train there.
+    adapted = [
+        Choice(Action.ADAPT if Action.ADAPT in step.actions else Action.REUSE, latest, masked=True)
+        for step in space.steps
+    ]
+    free = Choice(Action.REUSE, latest)
+    others = free, Choice(Action.REUSE, nearest), Choice(Action.NEW)
+    return [space.plan(adapted), space.plan([*adapted[:-1], free]), *map(space.uniform, others)]
 
 
 def reward(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,10 +13,10 @@ from torch import Tensor, nn
 from bns.core.arrays import name_weights
 from bns.core.images import Rows
 from bns.core.plan import Action
-from bns.core.route import Architecture, Arrays, Digest, Head, Layer, Lookup, Route
+from bns.core.route import Architecture, Head, Layer, Lookup, Route
 from bns.core.spill import release
 from bns.networks.backbone import backbone_of
-from bns.networks.build import build_network, capture_route, load_network, load_trunk
+from bns.networks.build import build_network, capture_route, load_own_parts, load_trunk
 from bns.networks.cross_fit import cross_fit, over_rows
 from bns.networks.gate import Gate, Protection, anneal_after
 from bns.networks.heads import LinearHead, load_head
@@ -29,7 +30,6 @@ from bns.training.budget import TimeLimited
 from bns.training.features import CACHE_BYTES, Features, View, fits
 from bns.training.fit import fit
 from bns.training.hardware import mixed_precision, place, seeded
-from bns.training.inference import infer
 from bns.training.objective import (
     Floats,
     class_bias,
@@ -69,6 +69,7 @@ class Trainer:
         self.targets_N = self._put(data.targets_N[: len(data.train)])
         self._weights_C = self._put(data.objective.weights_C.astype(np.float32))
         self._features = Features(self.backbone.locked_depth)
+        self._old_tasks: dict[tuple[str, Route], tuple[Network, Tensor, Tensor]] = {}
         self.on_reading: Report | None = None
         """Hears how far a pass of a pretrained network over the training images has come."""
 
@@ -152,7 +153,10 @@ class Trainer:
         taught, judges = self.data.rows(plan, trial.fold)
         taught_R = self._put(taught[: trial.rows])
         for_sgd = trial.recipe.optimiser == "sgd"
-        network = place(build_network(plan, materials, self.lookup, for_sgd=for_sgd), self.device)
+        network = build_network(plan, materials, self.lookup, for_sgd=for_sgd)
+        if trial.protects:  # Under half-closed gates, a head of zeros passes too little gradient.
+            cast(LinearHead, network.head).reset_parameters()
+        network = place(network, self.device)
         protection = Protection(network.positions, plan, materials, self.lookup)
         depth = self._cached_depth(trial)
         top, inputs = network.after(depth), partial(self._inputs, network, trial, depth, report)
@@ -178,12 +182,13 @@ class Trainer:
         if trial.final and plan.trains_layers and trial.recipe.augmentation:
             mirrored = self._logits(network, self._pixels[side].flip(-1), judges - first)
             outcome = replace(outcome, mirrored_NC=mirrored)
-        if trial.final or trial.old_tasks:
+        if trial.old_tasks:
+            accuracies_T = torch.stack([self._retained(old, network) for old in trial.old_tasks])
+            outcome = replace(outcome, retained=tuple(accuracies_T.tolist()))
+        if trial.final:
             route, fresh = capture_route(network, plan, materials)
             route = protection.add_claims(route, fresh) if trial.protects else route
-            retained = tuple(self._retained(*old, route, fresh) for old in trial.old_tasks)
-            outcome = replace(outcome, retained=retained)
-            outcome = replace(outcome, route=route, fresh=fresh) if trial.final else outcome
+            outcome = replace(outcome, route=route, fresh=fresh)
         return outcome
 
     def _trunk(self, layers: Sequence[Layer]) -> list[Position]:
@@ -254,7 +259,7 @@ class Trainer:
             loss=loss,
             adjust_gradients=adjust_gradients,
             after_step=after_step,
-            replayable=not gates,
+            replayable=True,
         )
 
     def _cached_depth(self, trial: Trial) -> int:
@@ -295,11 +300,18 @@ class Trainer:
             return np.empty((0, len(self.data.objective.classes)), np.float32)
         return self._forward(module, x, self._put(rows)).float().cpu().numpy()
 
-    def _retained(self, name: str, old: Route, trunk: Route, fresh: dict[Digest, Arrays]) -> float:
-        network = load_network(old.on_trunk_of(trunk), lambda d: fresh.get(d) or self.lookup(d))
-        images = self.data.old_tasks[name]
-        logits = infer(place(network, self.device), images.pixels, self.device)
-        return float(np.mean(logits.argmax(1) == images.targets(old.head.classes)))
+    def _retained(self, task: tuple[str, Route], candidate: Network) -> Tensor:
+        """An old task's held-out accuracy on the candidate's layers."""
+        if task not in self._old_tasks:
+            images, route = self.data.old_tasks[task[0]], task[1]
+            network = load_own_parts(route, self.lookup).borrow_bodies(candidate)
+            arrays = images.pixels, images.targets(route.head.classes)
+            pixels, targets_N = map(self._put, arrays)
+            self._old_tasks[task] = place(network, self.device), pixels, targets_N
+        network, pixels, targets_N = self._old_tasks[task]
+        rows_N = torch.arange(len(pixels), device=self.device)
+        logits_NC = self._forward(network.borrow_bodies(candidate), pixels, rows_N)
+        return (logits_NC.argmax(1) == targets_N).float().mean()
 
     def _put(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

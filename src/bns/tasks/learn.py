@@ -254,6 +254,7 @@ def _pose_in_paper_mode(
     routes = tuple((name, origin.route) for name, origin in old.items())
     learned = tuple(origin.held_out.accuracy for origin in old.values())
     full = replace(full, materials=materials, protects=True, old_tasks=routes)
+    full = replace(full, recipe=paper.recipe(full.recipe))
     return (
         full,
         space,

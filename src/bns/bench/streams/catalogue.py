@@ -50,6 +50,7 @@ STREAMS = {
     "cifar10-5": StreamSpec("alexnet", _COLOUR, _by_label(5, 2), CIFAR_10),
     "cifar10-2": StreamSpec("alexnet", _COLOUR, _by_label(2, 5), CIFAR_10),
     "cifar100-50": StreamSpec("alexnet", _COLOUR, _by_label(50, 2), CIFAR_100),
+    "cifar100-10": StreamSpec("alexnet", _COLOUR, _by_label(10, 10), CIFAR_100),
     "cifar100-first10": StreamSpec("alexnet", _COLOUR, _by_label(10, 2, 100), CIFAR_100),
     "femnist": StreamSpec("mlp", _GREY, femnist),
     "fceleba": StreamSpec("alexnet", _COLOUR, fceleba),
