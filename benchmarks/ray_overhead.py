@@ -9,6 +9,7 @@ import heapq
 import json
 import os
 import pickle
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -122,11 +123,14 @@ def on_processes(searches: list[Search], folder: Path) -> list[dict]:
 
 
 def on_ray(searches: list[Search]) -> list[dict]:
-    from bns.cluster.local import local_cluster
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from loopback import loopback_cluster
+
+    from bns.cluster.actors import Actors
     from bns.cluster.pool import Pool
     from bns.cluster.trials import RayExecutor
 
-    with local_cluster(cpus=1, nodes=WORKERS), closing(Pool(1, ignore, gpus=False)) as pool:
+    with loopback_cluster(WORKERS), closing(Pool(Actors(), 1, ignore, gpus=False)) as pool:
 
         def begin(search: Search) -> Round:
             return partial(RayExecutor(search.trainer(), None, pool).run, on_progress=ignore)

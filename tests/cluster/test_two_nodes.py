@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import ray
 from benches import ARCHITECTURES, Bench
+from loopback import loopback_cluster
 from ray._common.usage import usage_lib
 from ray._private import services
 from ray._private.worker import global_worker
@@ -22,9 +23,9 @@ from shapes import QUICK, pictures, weights, write_folders
 
 import bns
 from bns.bench import Experiment, bench
+from bns.cluster import actors
 from bns.cluster import pool as pools
 from bns.cluster.connection import connect
-from bns.cluster.local import local_cluster
 from bns.cluster.trials import RayExecutor
 from bns.core.events import Note, Progress, ignore
 from bns.core.plan import Action
@@ -49,7 +50,7 @@ def home(tmp_path_factory):
         patch.setattr(services, "node_ip_address_from_perspective", mock.Mock(side_effect=OSError))
         encoder = os.environ["BNS_ENCODER"]
         patch.delenv("BNS_ENCODER")
-        with local_cluster(cpus=1, nodes=2):
+        with loopback_cluster():
             patch.setenv("BNS_ENCODER", encoder)
             yield home
             started = processes()
@@ -84,7 +85,7 @@ def heard():
 
 @pytest.fixture(scope="class")
 def pool(heard):
-    with closing(pools.Pool(1, heard.append, gpus=True)) as pool:
+    with closing(pools.Pool(actors.Actors(), 1, heard.append, gpus=True)) as pool:
         yield pool
 
 
@@ -135,7 +136,7 @@ class TestOnePool:
 
         spread = RayExecutor(trainer, journal, pool).run(trials, kill_after_the_first)
         alone = Executor(trainer).run(trials, ignore)
-        assert Note("A Ray worker was lost. Another takes over its work.") in heard
+        assert Note("A worker was lost. Another takes over its work.") in heard
         assert journalled == [1, 2, 3, 4, 5, 6]
         for ours, theirs in zip(spread, alone, strict=True):
             assert ours.route == theirs.route
@@ -195,7 +196,7 @@ def test_bench_gives_the_same_runs(tmp_path):
     bench(experiment, tmp_path / "alone")
 
     def remove_the_method(event):
-        if event == Progress("connecting to Ray"):
+        if event == Progress("finding workers"):
             (tmp_path / "mine.py").unlink()
 
     with mock.patch.object(Executor, "run", side_effect=AssertionError("trained here")):
@@ -214,7 +215,7 @@ def figures(out):
 
 
 def test_another_release_on_a_worker_is_refused(monkeypatch):
-    monkeypatch.setattr(pools, "version", lambda name: "99.0")
+    monkeypatch.setattr(actors, "version", lambda name: "99.0")
     with (
         pytest.raises(bns.BnsError, match=r"127\.0\.0\.1 has bns .* Install bns 99\.0"),
         pools.open_pool("auto", ignore, gpus=True) as pool,
@@ -222,8 +223,7 @@ def test_another_release_on_a_worker_is_refused(monkeypatch):
         list(pool.map(len, pool.share(dict), [()]))
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1:1", "local"])
-def test_the_callers_connection_is_never_swapped_for_another(address):
-    with pytest.raises(bns.BnsError, match='Pass ray="auto"'), connect(address):
+def test_the_callers_connection_is_never_swapped_for_another():
+    with pytest.raises(bns.BnsError, match='Pass ray="auto"'), connect("127.0.0.1:1"):
         pass
     assert ray.get(ray.put(1)) == 1

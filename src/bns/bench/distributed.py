@@ -1,4 +1,4 @@
-"""Makes an experiment's runs on a Ray cluster. Only this process writes to the results' folder."""
+"""Makes an experiment's runs side by side. Only this process writes to the results' folder."""
 
 import pickle
 from collections.abc import Iterator, Sequence
@@ -16,9 +16,9 @@ from bns.bench.methods import MethodSpec
 from bns.bench.run_log import RunLog
 from bns.bench.schema import Conditions, Run, Split
 from bns.bench.streams import Stream
-from bns.cluster.driver import environment
 from bns.cluster.packing import pack
 from bns.cluster.pool import Pool
+from bns.cluster.variables import environment
 from bns.core.events import Listener, Progress, ignore
 from bns.core.route import Arrays
 from bns.networks.encoder import load_encoder

@@ -1,10 +1,10 @@
-"""Sends a user's class to nodes that do not have its file."""
+"""Sends a user's class to workers that do not have its file."""
 
 import pickle
 import sys
 from contextlib import ExitStack
 
-from ray import cloudpickle
+import cloudpickle
 
 from bns.core.errors import BnsError
 
@@ -22,6 +22,6 @@ def pack(value: object, kind: type) -> bytes:
             return cloudpickle.dumps(value)
         except (TypeError, pickle.PicklingError) as error:
             raise BnsError(
-                f"{kind.__name__} cannot be sent to Ray workers ({error}). "
+                f"{kind.__name__} cannot be sent to workers ({error}). "
                 "Create such objects in its methods, not at the top of its file."
             ) from error

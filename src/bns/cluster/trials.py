@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, cached_property
 
-import ray
 import torch
 
 from bns.cluster.pool import Pool
+from bns.cluster.workers import Shared
 from bns.core.errors import DamagedFileError
 from bns.core.route import Architecture, Arrays, Digest, Weights
 from bns.search.executor import Executor, Journal
@@ -21,10 +21,13 @@ class RayExecutor(Executor):
     def __init__(self, trainer: Trainer, journal: Journal | None, pool: Pool) -> None:
         self._pool = pool
         super().__init__(trainer, journal)
-        self._remote = pool.share(
-            _RemoteTrainer, trainer.data, trainer.backbone.architecture, pool.device
-        )
-        self._weights: dict[Digest, ray.ObjectRef] = {}
+        self._weights: dict[Digest, Shared] = {}
+
+    @cached_property
+    def _remote(self) -> Shared:
+        """The images are sent only once a worker has to train on them."""
+        data, architecture = self.trainer.data, self.trainer.backbone.architecture
+        return self._pool.share(_RemoteTrainer, data, architecture, self._pool.device)
 
     def _hardware(self) -> tuple[str, int]:
         return self._pool.device.type, self._pool.threads
@@ -37,13 +40,13 @@ class RayExecutor(Executor):
         calls = [(trial, {d: self._offer(d) for d in digests_in(trial)}) for trial in trials]
         return self._pool.map(_RemoteTrainer.run, self._remote, calls)
 
-    def _offer(self, digest: Digest) -> ray.ObjectRef:
+    def _offer(self, digest: Digest) -> Shared:
         """A node fetches these weights when one of its trials first uses them."""
         if digest not in self._weights:
             try:
-                self._weights[digest] = ray.put(self.trainer.lookup(digest))
+                self._weights[digest] = self._pool.put(self.trainer.lookup(digest))
             except DamagedFileError as error:  # As in one process, it matters only if they do.
-                self._weights[digest] = ray.put(error)
+                self._weights[digest] = self._pool.put(error)
         return self._weights[digest]
 
 
@@ -51,15 +54,15 @@ class _RemoteTrainer:
     def __init__(self, data: TaskData, architecture: Architecture, device: torch.device) -> None:
         # A node's workers share one read-only copy of the images, which no training writes to.
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        self._offered: dict[Digest, ray.ObjectRef] = {}
+        self._offered: dict[Digest, Shared] = {}
         self._trainer = Trainer(data, architecture, cache(self._lookup), device)
 
-    def run(self, trial: Trial, weights: Mapping[Digest, ray.ObjectRef]) -> Outcome:
+    def run(self, trial: Trial, weights: Mapping[Digest, Shared]) -> Outcome:
         self._offered.update(weights)
         return self._trainer.run(trial)
 
     def _lookup(self, digest: Digest) -> Arrays:
-        found = ray.get(self._offered[digest])
+        found = self._offered[digest].get()
         if isinstance(found, DamagedFileError):
             raise found
         return deepcopy(found)

@@ -1,4 +1,8 @@
-"""A cluster of our own: on loopback, behind a token, and silent towards the outside."""
+"""A Ray cluster for tests and benchmarks: on loopback, behind a token, and silent to the outside.
+
+Start Ray in no other way. By default it listens on every interface, reports its use, and asks the
+clouds' metadata addresses where it runs. The guards against that rest on its private API.
+"""
 
 import os
 import secrets
@@ -10,16 +14,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
+import ray
 from ray._private.authentication_test_utils import reset_auth_token_state
 from ray._private.node import Node
 from ray._private.parameter import RayParams
-from ray._private.utils import get_num_cpus, psutil
-from ray._raylet import persist_port  # type: ignore[attr-defined]
+from ray._private.utils import psutil
+from ray._raylet import persist_port
 
-from bns.cluster.driver import driving, environment, start
-from bns.core.errors import BnsError
+from bns.cluster.connection import join, quiet_driver
+from bns.cluster.variables import environment
 
+CHECKED_RELEASE = "2.61."
 _LOOPBACK = "127.0.0.1"
 """Ray's servers bind to all interfaces unless the node's address is this one."""
 _UNUSED_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
@@ -28,9 +33,10 @@ _LONGEST_TEMP = 28
 
 
 @contextmanager
-def local_cluster(cpus: int | None = None, nodes: int = 1) -> Iterator[None]:
-    """Starts it and connects. Each node has `cpus`; more than one node is for tests and timings."""
-    cpus = cpus or _usable_cpus()
+def loopback_cluster(nodes: int = 2) -> Iterator[None]:
+    """Starts it and connects. Each node has one CPU."""
+    if not ray.__version__.startswith(CHECKED_RELEASE):
+        raise RuntimeError(f"The guards hold for Ray {CHECKED_RELEASE}x, not {ray.__version__}.")
     short = os.name == "nt" or len(tempfile.gettempdir()) <= _LONGEST_TEMP
     with ExitStack() as stack:
         scratch = stack.enter_context(
@@ -40,15 +46,12 @@ def local_cluster(cpus: int | None = None, nodes: int = 1) -> Iterator[None]:
         stack.enter_context(environment(_private_settings()))
         reset_auth_token_state()
         stack.callback(_stop_processes, scratch)
-        stack.enter_context(driving())
-        try:
-            with environment(_stand_in_home(Path(scratch))):
-                address = _start_node(scratch, cpus, torch.cuda.device_count(), None).gcs_address
-                for _ in range(nodes - 1):
-                    _start_node(scratch, cpus, 0, address)
-            start(address)
-        except Exception as error:  # Ray raises bare Exceptions.
-            raise BnsError(f"Ray did not start ({error}). Try again, or omit --ray.") from error
+        stack.enter_context(quiet_driver())
+        with environment(_stand_in_home(Path(scratch))):
+            address = _start_node(scratch, None).gcs_address
+            for _ in range(nodes - 1):
+                _start_node(scratch, address)
+        join(address)
         yield
 
 
@@ -63,18 +66,18 @@ class _QuietNode(Node):
         super().start_raylet(*arguments, **options)
 
 
-def _start_node(scratch: str, cpus: int, gpus: int, head: str | None) -> Node:
+def _start_node(scratch: str, head: str | None) -> Node:
     with socket.create_server((_LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
     parameters = RayParams(
         gcs_address=head,
         node_ip_address=_LOOPBACK,
         temp_dir=scratch,
-        num_cpus=cpus,
-        num_gpus=gpus,
+        num_cpus=1,
+        num_gpus=0,
         resources={"TPU": 0},  # Where Ray finds one, it asks a metadata server about it.
         include_dashboard=False,
-        include_log_monitor=False,  # type: ignore[arg-type]
+        include_log_monitor=False,
         no_monitor=True,
         runtime_env_agent_port=port,  # Likewise, so that the raylet need not wait for it.
     )
@@ -107,12 +110,6 @@ def _stand_in_home(folder: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
     }
-
-
-def _usable_cpus() -> int:
-    """Ray heeds a container's quota, but not the affinity."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else get_num_cpus()
-    return max(1, int(min(allowed, get_num_cpus())))
 
 
 def _stop_processes(scratch: str) -> None:
