@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -81,11 +81,29 @@ class Objective:
 
 
 def class_bias(logits_NC: Floats, targets_N: Targets) -> Floats:
-    """How far each class is favoured where all are equally common. One without images has 0."""
-    bias_C, present = np.zeros(logits_NC.shape[1], np.float32), np.unique(targets_N)
-    if len(present):
-        means_C = np.mean([logits_NC[targets_N == c].mean(0) for c in present], 0)[present]
-        bias_C[present] = means_C - means_C.mean()
+    """How far each class is favoured: what a logistic fit would take from its logit, if all classes
+    were equally common. One without images has 0.
+
+    Mean logits would not tell, since those far from any boundary move freely from fit to fit.
+    """
+    bias_C = np.zeros(logits_NC.shape[1], np.float32)
+    present, targets_N, counts_P = np.unique(targets_N, return_inverse=True, return_counts=True)
+    if len(present) < 2:
+        return bias_C
+    logits_NP = logits_NC[:, present].astype(np.float64)
+    weights_N, rows_N = counts_P.mean() / counts_P[targets_N], np.arange(len(targets_N))
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        """Of the biases and then a scale's logarithm. The prior is worth half an image."""
+        scale = np.exp(values[-1])
+        log_p_NP = log_softmax(shifted_NP := scale * (logits_NP - values[:-1]), axis=1)
+        slopes_NP = np.exp(log_p_NP)
+        slopes_NP[rows_N, targets_N] -= 1
+        slopes_NP *= weights_N[:, None]
+        gradient = np.append(-scale * slopes_NP.sum(0), (slopes_NP * shifted_NP).sum())
+        return values @ values / 4 - weights_N @ log_p_NP[rows_N, targets_N], gradient + values / 2
+
+    bias_C[present] = minimize(loss, np.zeros(len(present) + 1), jac=True, method="L-BFGS-B").x[:-1]
     return bias_C
 
 
