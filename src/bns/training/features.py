@@ -1,6 +1,6 @@
 """The outputs of frozen layers, computed once for all the candidates that begin with them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -109,6 +109,28 @@ class Features:
         for depth, outputs in made.items():
             self._keep(keys[depth], outputs)
         return made[len(layers)]
+
+    def assembled(
+        self,
+        name: Hashable,
+        view: View,
+        rows: int,
+        pieces: Iterable[Tensor],
+        on_progress: Callable[[float], None] | None = None,
+    ) -> Tensor:
+        """As `outputs`, from pieces that the caller computes. It takes none if it has the whole."""
+        if (key := _Key(view, (name,), rows)) in self._outputs:
+            return self._outputs[key]
+        done = 0
+        for piece in pieces:
+            if not done:
+                whole = self._room_for(piece, rows)
+            whole[done : done + len(piece)] = piece
+            done += len(piece)
+            if on_progress:
+                on_progress(done / rows)
+        self._keep(key, whole)
+        return whole
 
     def _leading(self, wanted: _Key, step: int) -> Tensor:
         """As many of the first rows as were computed in the same chunks. There may be none."""
