@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bns.api import Model
     from bns.core.events import Candidate, Note, Progress
     from bns.data import ReadOptions
+    from bns.outputs.heat_map import draw_heat_map
     from bns.outputs.tensorboard_log import TensorBoard
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Progress",
     "ReadOptions",
     "TensorBoard",
+    "draw_heat_map",
 ]
 
 # Imported on first use, so that `bns --help` loads none of it.
@@ -32,6 +34,7 @@ _HOMES = {
     "ReadOptions": "bns.data",
     "Model": "bns.api",
     "TensorBoard": "bns.outputs.tensorboard_log",
+    "draw_heat_map": "bns.outputs.heat_map",
 }
 
 

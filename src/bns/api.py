@@ -5,34 +5,47 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from bns import results
-from bns.core.errors import ModelError, for_caller
+from bns.core.errors import BnsError, ModelError, for_caller
 from bns.core.events import Context, Listener, ignore
+from bns.core.images import ImageFormat
 from bns.core.records import Task
+from bns.core.text import to_csv
 from bns.data import Batch, Data, Inputs, ReadOptions, open_dataset, stream_images
-from bns.options import ALL, AUTO, LearnOptions, Request, Selection, named_or_only, normalise
+from bns.options import (
+    AUTO,
+    LearnOptions,
+    Request,
+    Selection,
+    class_named,
+    named_or_only,
+    normalise,
+)
 from bns.outputs.files import write_file
-from bns.results import Predictions, RoutedPredictions
+from bns.results import Answers, Predictions, RoutedPredictions
 from bns.store import Snapshot, Store
 from bns.store.repair import Repaired
+from bns.store.replay import ReplayBuffer
 from bns.tasks import upkeep
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from bns.inference.answerer import Answerer
     from bns.inference.predictor import Predictor
-    from bns.inference.routing import Router
+    from bns.networks.network import Network
 
 PathLike = str | os.PathLike[str]
-Answers = Predictions | RoutedPredictions | dict[str, Predictions]
 
 
 class PredictOptions(TypedDict, total=False):
     top: int
     min_probability: float
+    unknown: bool
     fast: bool
 
 
@@ -54,10 +67,11 @@ class Model:
         self._encoder = Path(encoder) if encoder else None
         self._loaded: dict[bool, Predictor] = {}
         """By whether the precision is reduced."""
-        self._router: Router | None = None
+        self._auto: Answerer | None = None
+        """Kept between calls, since picking tasks may first describe their images."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_loaded": {}, "_router": None}
+        return vars(self) | {"_loaded": {}, "_auto": None}
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
@@ -162,16 +176,112 @@ class Model:
         return (answer([batch]) for batch in batches)
 
     def evaluate(
-        self, data: Data, task: str | None = None, *, read: ReadOptions = ReadOptions()
+        self,
+        data: Data,
+        task: str | None = None,
+        *,
+        read: ReadOptions = ReadOptions(),
+        mistakes: PathLike | None = None,
     ) -> results.Evaluation:
-        """On the `test` part of the data, else its `val` part, else all of it."""
+        """On the `test` part of the data, else its `val` part, else all of it.
+
+        `mistakes` is a CSV file to list the wrong answers in.
+        """
+        file = None if mistakes is None else self._outside(mistakes)
+        if file and isinstance(data, str | os.PathLike) and file.resolve() == Path(data).resolve():
+            raise BnsError(f"{file} holds the labels. Give --mistakes another file.")
         with self._store.reading() as snapshot:
             record = _task(snapshot, task)
             with open_dataset(data, read, record.version.route.head.classes) as dataset:
                 context = self._context()
                 from bns.inference.evaluation import evaluate
 
-                return evaluate(snapshot, record, dataset, self._predictor(context), context)
+                result = evaluate(snapshot, record, dataset, self._predictor(context), context)
+        if file:
+            write_file(file, to_csv(results.Mistake, result.mistakes).encode())
+        return result
+
+    def audit(
+        self, data: Data, task: str | None = None, *, read: ReadOptions = ReadOptions()
+    ) -> list[results.Doubt]:
+        """Every labelled image, the most doubtful first. Beside other parts, `test` is left out."""
+        with self._store.reading() as snapshot:
+            record = _task(snapshot, task)
+            with open_dataset(data, read, record.version.route.head.classes) as dataset:
+                context = self._context()
+                from bns.tasks.audit import audit
+
+                return audit(snapshot, record, dataset, self._predictor(context), context)
+
+    def suggest(
+        self, images: Inputs, task: str | None = None, *, count: int = 20
+    ) -> list[results.Suggestion]:
+        """The images to label next: unsure, varied and new to the task. The best comes first."""
+        if not isinstance(count, Integral) or count < 1:
+            raise BnsError(f"--count must be a whole number from 1 up, not {count}.")
+        with self._store.reading() as snapshot:
+            record, context = _task(snapshot, task), self._context()
+            batches = _stream(images, [record.version.route.image_format], context, hashed=True)
+            head = self._predictor(context).load(record.version.route, snapshot.arrays)
+            index = record.version.memory and ReplayBuffer(snapshot).index(record)
+        from bns.inference.suggestion import suggest
+
+        return suggest(record, head, index, batches, count, context)
+
+    def embed(
+        self, images: Inputs, task: str | None = None, *, out: PathLike | None = None
+    ) -> results.Embeddings:
+        """Each image's features under a task's layers. `out` is a Parquet file to write them to."""
+        file = None if out is None else self._outside(out)
+        with self._store.reading() as snapshot:
+            record, context = _task(snapshot, task), self._context()
+            batches = _stream(images, [record.version.route.image_format], context)
+            predictor = self._predictor(context)
+            head = predictor.load(record.version.route, snapshot.arrays)
+        from bns.inference.embedding import embed
+
+        found = embed(predictor, record, head, batches)
+        if file:
+            from bns.outputs.parquet_file import to_parquet
+
+            facts = {"task": found.task, "version": str(found.version)}
+            write_file(file, to_parquet(found.paths, found.vectors, **facts))
+        return found
+
+    def explain(
+        self,
+        images: Inputs,
+        task: str | None = None,
+        *,
+        label: str | None = None,
+        out: PathLike | None = None,
+    ) -> list[results.Explanation]:
+        """Where the evidence lies, for each image's answer or else for the class `label`.
+
+        `out` is a folder for pictures of that, as `bns.draw_heat_map` makes them.
+        """
+        from bns.inference.explanation import explain
+        from bns.outputs.heat_map import HeatMapFolder
+        from bns.training.hardware import place
+
+        folder = None if out is None else HeatMapFolder(self._outside(out))
+        with self._store.reading() as snapshot:
+            record, context = _task(snapshot, task), self._context()
+            route, label = (
+                record.version.route,
+                None if label is None else class_named(label, record),
+            )
+            batches = _stream(images, [route.image_format], context, whole=bool(folder))
+            network = place(_module(snapshot, record), context.device)
+        context.begin("explaining")
+        found = []
+        for batch in batches:
+            explained = explain(route, network, batch, label, context.device)
+            for one, photo in zip(explained, batch.photos, strict=True):
+                if folder and photo and one.heat is not None:
+                    one = replace(one, file=str(folder.write(one.path, photo, one.heat)))
+                found.append(one)
+        return found
 
     def inspect(self) -> results.Summary:
         """Also checks every file against its checksum."""
@@ -196,7 +306,7 @@ class Model:
 
     def remove(self, task: str) -> results.Removed:
         """Deletes a task for good, without asking."""
-        self._loaded, self._router = {}, None
+        self._loaded, self._auto = {}, None
         with self._store.writing() as change:
             return upkeep.remove(change, normalise(task))
 
@@ -257,37 +367,24 @@ class Model:
         task: str | None,
         top: int = 1,
         min_probability: float = 0,
+        unknown: bool = False,
         fast: bool = False,
     ) -> tuple[Callable[[Iterable[Batch]], Answers], Iterator[Batch]]:
         """What answers batches, and the batches. Neither needs the folder any longer."""
-        selection = Selection(top, min_probability)
+        selection = Selection(top, min_probability, unknown)
         with self._store.reading() as snapshot:
             name = named_or_only(snapshot.names, task)
-            tasks = [*map(snapshot.task, snapshot.names if name in (ALL, AUTO) else [name])]
-            context, lookup = self._context(), cache(snapshot.arrays)
-            from bns.inference.routing import Router, formats_for, of_one_task
-            from bns.training.inference import rows_to_hand_over
+            context = self._context()
+            from bns.inference.answerer import Answerer, image_formats
 
-            routed = name == AUTO and len(tasks) > 1
             # Before the weights, so that a wrong path is told at once.
-            formats = formats_for(snapshot, tasks, routed)
-            rows = rows_to_hand_over(min(one.size for one in formats))
-            batches = stream_images(images, formats, rows, say=context.say)
-            predictor = self._predictor(context, fast)
-            if routed and (router := self._router) and router.serves(predictor, tasks):
-                return router.answering(selection, context.say), batches
-            heads = [(one, predictor.load(one.version.route, lookup)) for one in tasks]
-            if routed:
-                self._router = router = Router(predictor, heads, snapshot, lookup, context.say)
-                return router.answering(selection, context.say), batches
-
-        def answer(batches: Iterable[Batch]) -> Answers:
-            answers = predictor.answer(heads, batches, selection)
+            batches = _stream(images, image_formats(snapshot, name), context)
+            predictor, answerer = self._predictor(context, fast), self._auto
+            if not (answerer and answerer.serves(snapshot, name, predictor, unknown=unknown)):
+                answerer = Answerer(snapshot, name, predictor, context.say, unknown=unknown)
             if name == AUTO:
-                return of_one_task(answers[tasks[0].name])
-            return answers if name == ALL else answers[name]
-
-        return answer, batches
+                self._auto = answerer
+        return answerer.answering(selection, context.say), batches
 
     def _outside(self, out: PathLike) -> Path:
         if Path(out).resolve().is_relative_to(self.path.resolve()):
@@ -299,7 +396,16 @@ def _task(snapshot: Snapshot, name: str | None) -> Task:
     return snapshot.task(named_or_only(snapshot.names, name))
 
 
-def _module(snapshot: Snapshot, task: Task) -> "nn.Module":
+def _stream(
+    images: Inputs, formats: list[ImageFormat], context: Context, **wanted: bool
+) -> Iterator[Batch]:
+    from bns.training.inference import rows_to_hand_over
+
+    rows = rows_to_hand_over(min(one.size for one in formats))
+    return stream_images(images, formats, rows, say=context.say, **wanted)
+
+
+def _module(snapshot: Snapshot, task: Task) -> "Network":
     from bns.inference.predictor import Predictor
     from bns.networks.build import load_network
     from bns.training.hardware import choose_device, place

@@ -13,7 +13,7 @@ from typing import Literal, TypedDict
 
 from bns.core.errors import BnsError, ModelError
 from bns.core.plan import PRETRAINED
-from bns.core.records import ModeName, Settings
+from bns.core.records import ModeName, Settings, Task
 
 REMOVED = " (removed)"
 """Marks a removed task where others' records mention it, so that its name can be used again."""
@@ -113,6 +113,8 @@ class Selection:
 
     top: int = 1
     min_probability: float = 0
+    unknown: bool = False
+    """Whether an unfamiliar image goes without a label."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.top, Integral) or self.top < 1:
@@ -165,6 +167,14 @@ def new_name(name: str | None) -> str:
             f"Give 1 to {_MAX_NAME} printable characters with --task."
         )
     return name
+
+
+def class_named(name: object, task: Task) -> str:
+    classes = task.version.route.head.classes
+    if (found := normalise(str(name))) not in classes:
+        listed = ", ".join(map(repr, classes[:20])) + ", ..." * (len(classes) > 20)
+        raise ModelError(f"{task.name!r} has no class {found!r}. Choose among {listed}.")
+    return found
 
 
 def named_or_only(tasks: Sequence[str], name: str | None) -> str:

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bns.core.errors import BnsError
 from bns.core.plan import Plan
 from bns.core.score import ClassScore
-from bns.options import Selection
+from bns.options import Selection, normalise
+
+UNFAMILIAR = 0.05
+"""An image is unfamiliar under this familiarity, as that share of the task's own images are."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,57 @@ class Confusion:
     images: int
 
 
+@dataclass(frozen=True)
+class Mistake:
+    path: str
+    label: str
+    predicted: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Doubt:
+    path: str
+    label: str
+    suggested: str
+    """The answer of weights that were not trained on the image. It may be the label itself."""
+    score: float
+    """From 0 to 1. Over a half, the answer differs from the label."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An image that is worth labelling, with the task's present answer."""
+
+    path: str
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Explanation:
+    """An unreadable image has only its path and its error."""
+
+    path: str
+    label: str | None = None
+    probability: float | None = None
+    heat: NDArray[np.float32] | None = None
+    """The evidence for the label, from 0 to 1: a square that covers the whole upright image."""
+    file: str | None = None
+    """The picture, if one was written."""
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Embeddings:
+    task: str
+    version: int
+    paths: list[str]
+    errors: list[str | None]
+    vectors: NDArray[np.float32]
+    """(images, features); NaN for an unreadable image."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     task: str
@@ -139,7 +194,16 @@ class Evaluation:
     per_class: tuple[ClassFigures, ...]
     confusions: tuple[Confusion, ...]
     """The commonest first."""
+    mistakes: tuple[Mistake, ...]
+    """The surest first."""
     notes: tuple[str, ...]
+
+    def recall(self, name: str) -> float:
+        recalls = {one.name: one.recall for one in self.per_class if one.recall is not None}
+        if normalise(name) not in recalls:
+            listed = ", ".join(map(repr, list(recalls)[:20]))
+            raise BnsError(f"The data has no image of a class {name!r}. Choose among {listed}.")
+        return recalls[normalise(name)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,10 +277,15 @@ class Exported:
 class Prediction(NamedTuple):
     path: str
     label: str | None
-    """None if the likeliest class is under the least probability asked for."""
+    """None if the answer is too unsure, or the image too unfamiliar, for what was asked.
+
+    Several labels are joined by "; ", and a multi-label task that finds none gives "".
+    """
     probability: float | None
     error: str | None
     """Why the image could not be read; it then has no label and no probability."""
+    familiarity: float | None = None
+    """The share of the task's own unseen images that are stranger. None if the task cannot tell."""
 
 
 class Guess(NamedTuple):
@@ -231,6 +300,11 @@ class _Rows(ABC):
     paths: list[str]
     errors: list[str | None]
     selection: Selection
+    answers: NDArray[np.object_]
+    """The labels before the selection empties any."""
+    confidence: NDArray[np.float32]
+    familiarity: NDArray[np.float32]
+    """NaN for an unreadable image, or where the task cannot tell."""
 
     @abstractmethod
     def _answer(self, row: int) -> tuple[tuple[str, ...], NDArray[np.float32]]:
@@ -242,11 +316,12 @@ class _Rows(ABC):
     def __getitem__(self, row: int) -> Prediction:
         if self.errors[row]:
             return Prediction(self.paths[row], None, None, self.errors[row])
-        classes, probabilities = self._answer(row)
-        best = probabilities.argmax()
-        probability = float(probabilities[best])
+        probability, familiarity = float(self.confidence[row]), float(self.familiarity[row])
         unsure = probability < self.selection.min_probability
-        return Prediction(self.paths[row], None if unsure else classes[best], probability, None)
+        unknown = self.selection.unknown and familiarity < UNFAMILIAR
+        label = None if unsure or unknown else self.answers[row]
+        measured = None if np.isnan(familiarity) else familiarity
+        return Prediction(self.paths[row], label, probability, None, measured)
 
     def __iter__(self) -> Iterator[Prediction]:
         return map(self.__getitem__, range(len(self)))
@@ -254,6 +329,11 @@ class _Rows(ABC):
     @property
     def labels(self) -> list[str | None]:
         return [prediction.label for prediction in self]
+
+    @property
+    def unfamiliar(self) -> int:
+        """How many of the images are."""
+        return int((self.familiarity.astype(float) < UNFAMILIAR).sum())
 
     @cached_property
     def top(self) -> list[list[Guess]]:
@@ -273,6 +353,7 @@ class Predictions(_Rows):
     task: str
     version: int
     classes: tuple[str, ...]
+    multi_label: bool
     probabilities: NDArray[np.float32]
     """(images, classes); NaN for an unreadable image."""
 
@@ -284,8 +365,8 @@ class Predictions(_Rows):
 class RoutedPredictions(_Rows):
     """Each image's answer from the task that it most resembles."""
 
-    tasks: list[str | None]
-    """None for an unreadable image."""
+    nearest: list[str | None]
+    """The task that answered. None for an unreadable image."""
     alike: list[tuple[str, ...]]
     """For each image, the tasks that cannot be told from the one picked."""
     versions: dict[str, int]
@@ -293,7 +374,32 @@ class RoutedPredictions(_Rows):
     probabilities: list[NDArray[np.float32]]
     """For each image, over the classes of its task; empty if it is unreadable."""
 
+    @cached_property
+    def tasks(self) -> list[str | None]:
+        """The same, but with `unknown` None too where even the nearest task does not fit."""
+        unknown_N = self.selection.unknown & (self.familiarity.astype(float) < UNFAMILIAR)
+        return [None if no else task for task, no in zip(self.nearest, unknown_N, strict=True)]
+
     def _answer(self, row: int) -> tuple[tuple[str, ...], NDArray[np.float32]]:
-        task = self.tasks[row]
+        task = self.nearest[row]
         assert task is not None
         return self.classes[task], self.probabilities[row]
+
+
+Answers = Predictions | RoutedPredictions | dict[str, Predictions]
+"""Of one task, of "auto", and of "all"."""
+
+
+def document(answers: Answers, ranked: bool) -> dict[str, Any]:
+    """What `predict --json` prints. `ranked` adds each image's likeliest classes."""
+    if isinstance(answers, dict):
+        return {"tasks": [document(part, ranked) for part in answers.values()]}
+    rows = [prediction._asdict() for prediction in answers]
+    if ranked:
+        for row, guesses in zip(rows, answers.top, strict=True):
+            row["top"] = [guess._asdict() for guess in guesses]
+    if isinstance(answers, Predictions):
+        return {"task": answers.task, "version": answers.version, "predictions": rows}
+    for row, task, alike in zip(rows, answers.tasks, answers.alike, strict=True):
+        row |= {"task": task, "alike": alike}
+    return {"versions": answers.versions, "predictions": rows}

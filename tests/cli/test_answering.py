@@ -6,10 +6,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 from shapes import pictures, write_folders
 
 from bns.cli.main import main
-from bns.inference.predictor import Predictor
+from bns.inference import classifier
 from bns.store import Store
 
 
@@ -51,13 +52,13 @@ def test_rows_are_printed_before_the_last_image_is_answered(bns, tmp_path, monke
     write_folders(tmp_path / "in/more", *pictures("ab", 40))
     whole = bns("predict --fast").rows
     assert len(whole) == 1 + 84 and whole.count(whole[0]) == 1
-    answer = Predictor.answer
+    answer = classifier.answer
 
     def only_once(*given):
-        monkeypatch.setattr(Predictor, "answer", lambda *given: sys.exit(9))
+        monkeypatch.setattr(classifier, "answer", lambda *given: sys.exit(9))
         return answer(*given)
 
-    monkeypatch.setattr(Predictor, "answer", only_once)
+    monkeypatch.setattr(classifier, "answer", only_once)
     cut = bns("predict --fast")
     assert (cut.code, cut.rows) == (9, whole[:65])
 
@@ -121,3 +122,34 @@ def test_a_number_out_of_range_is_refused_by_name(bns, command):
     result = bns(command)
     assert (result.code, result.out) == (1, "")
     assert result.err.startswith(f"Error: {command.split()[1].partition('=')[0]} ")
+
+
+def test_predict_counts_unfamiliar_images_and_unknown_adds_their_column(bns, tmp_path):
+    Image.new("L", (16, 16)).save(tmp_path / "in/black.png")
+    plain, strict = bns("predict"), bns("predict --unknown")
+    assert strict.rows[0] == [*plain.rows[0], "familiarity"]
+    assert next(row for row in strict.rows if "black" in row[0])[1::2] == ["", "0.000000"]
+    empty = [row[1] for row in strict.rows].count("")
+    assert all(f"Unfamiliar to 'first': {empty} of 5 images" in one.err for one in (plain, strict))
+    assert all("familiarity" in row for row in json.loads(bns("predict --json").out)["predictions"])
+
+
+def test_evaluate_gates_on_one_class_and_lists_its_mistakes(bns, tmp_path):
+    assert bns("evaluate --fail-under-recall b=1 --fail-under-recall a=60%").code == 0
+    failed = bns("evaluate --fail-under-recall a=0.7 --mistakes wrong.csv")
+    assert failed.code == 1 and "Failed: the recall of 'a'" in failed.err
+    assert "2.png,a,b," in (tmp_path / "wrong.csv").read_text()
+    for wrong, told in ("c=0.5", "class 'c'"), ("a=95", "from 0 to 1"), ("0.5", "CLASS=X"):
+        result = bns(f"evaluate --fail-under-recall {wrong}")
+        assert result.code == 1 and told in result.err
+
+
+def test_audit_suggest_explain_and_embed(bns, tmp_path):
+    header, worst, *others = bns("audit").rows
+    assert header == ["path", "label", "suggested", "score"]
+    assert (worst[1:3], len(others)) == (["a", "b"], 3)
+    header, *picks = bns("suggest --count 2").rows
+    assert (header, len(picks)) == (["path", "label", "probability"], 2)
+    assert len(json.loads(bns("explain --out maps --json").out)["images"]) == 4
+    assert len(list(tmp_path.glob("maps/*.png"))) == 4
+    assert bns("embed --out f.parquet").code == 0 and (tmp_path / "f.parquet").exists()

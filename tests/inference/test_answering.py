@@ -21,6 +21,7 @@ from bns.data import stream_images
 from bns.inference import kernels
 from bns.networks.backbone import backbone_of
 from bns.networks.build import build_network, capture_route, load_network, load_trunk
+from bns.networks.familiarity import fit_familiarity
 from bns.networks.network import Position
 from bns.store import Snapshot, Store
 from bns.store.replay import SplitIndex, save_replay
@@ -70,6 +71,9 @@ def add_task(model, name, bands, architecture, shared=0, source=None, folder=Non
         memory = save_replay(change, index, sides, classes, change.put(signature))
         first = change.task("first")
         version = replace(first.version, plan=plan, route=route, memory=memory, per_class=())
+        features_NF = torch.rand(8, backbone_of(architecture).shapes[-1].outputs)
+        familiarity = change.put(fit_familiarity(features_NF, np.arange(8), features_NF[:0]))
+        version = replace(version, familiarity=familiarity)
         change.commit(tasks=[replace(first, name=name, versions=(version,))], settings=settings)
 
 

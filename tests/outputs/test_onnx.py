@@ -18,6 +18,7 @@ from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.core.route import Architecture
 from bns.inference.predictor import Predictor
 from bns.networks.build import load_network
+from bns.networks.decision import decide
 from bns.outputs.onnx_file import to_onnx
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -61,7 +62,7 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
         head = replace(outcome.route.head, temperature=temperature)
         route = replace(outcome.route, head=head)
         predictor, lookup = Predictor(CPU), bench.weights.__getitem__
-        expected = telling(*predictor.probabilities([predictor.load(route, lookup)], pixels))
+        expected = telling(decide(head, predictor.logits(route, lookup, pixels)).probabilities_NC)
         task = make_task("task", 0, 1)
         task = replace(task, versions=(replace(task.version, plan=plan, route=route),))
         session = onnxruntime.InferenceSession(to_onnx(task, load_network(route, lookup)))

@@ -1,24 +1,16 @@
-"""The answers of `predict` as CSV and JSON. An option adds columns, and moves none."""
+"""The answers of `predict` as CSV. An option adds columns, and moves none."""
 
 import csv
 import sys
-from typing import Any
 
-from bns.api import Answers
-from bns.cli.terminal import show_json
-from bns.core.text import cell
-from bns.results import Predictions, RoutedPredictions
+from bns.core.text import value_cell
+from bns.results import Answers, Predictions, RoutedPredictions
 
 Part = Predictions | RoutedPredictions
 
 
 def parts(answers: Answers) -> list[Part]:
     return list(answers.values()) if isinstance(answers, dict) else [answers]
-
-
-def print_json(answers: Answers, ranked: bool) -> None:
-    documents = [_document(part, ranked) for part in parts(answers)]
-    show_json({"tasks": documents} if isinstance(answers, dict) else documents[0])
 
 
 def print_csv(answers: Answers, ranked: bool, *, header: bool) -> None:
@@ -28,23 +20,12 @@ def print_csv(answers: Answers, ranked: bool, *, header: bool) -> None:
         columns += ["task"] if isinstance(answers, dict) else ["task", "alike"]
     for rank in range(1, max(map(_ranks, each)) + 1) if ranked else ():
         columns += [f"label_{rank}", f"probability_{rank}"]
+    columns += ["familiarity"] * each[0].selection.unknown
     writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
     if header:
         writer.writeheader()
     writer.writerows(_cells(part, row, ranked) for row in range(len(each[0])) for part in each)
     sys.stdout.flush()  # A pipe's reader gets each batch as it is answered.
-
-
-def _document(part: Part, ranked: bool) -> dict[str, Any]:
-    rows = [prediction._asdict() for prediction in part]
-    if ranked:
-        for row, guesses in zip(rows, part.top, strict=True):
-            row["top"] = [guess._asdict() for guess in guesses]
-    if isinstance(part, Predictions):
-        return {"task": part.task, "version": part.version, "predictions": rows}
-    for row, task, alike in zip(rows, part.tasks, part.alike, strict=True):
-        row |= {"task": task, "alike": alike}
-    return {"versions": part.versions, "predictions": rows}
 
 
 def _ranks(part: Part) -> int:
@@ -61,7 +42,4 @@ def _cells(part: Part, row: int, ranked: bool) -> dict[str, str]:
         values |= {"task": part.tasks[row], "alike": "; ".join(part.alike[row])}
     for rank, guess in enumerate(part.top[row] if ranked else (), 1):
         values |= {f"label_{rank}": guess.label, f"probability_{rank}": guess.probability}
-    return {
-        column: f"{value:.6f}" if isinstance(value, float) else cell(value or "")
-        for column, value in values.items()
-    }
+    return {column: value_cell(value) for column, value in values.items()}

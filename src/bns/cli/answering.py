@@ -2,13 +2,15 @@
 
 import atexit
 import gc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import bns
 from bns.cli import options as o
@@ -17,8 +19,8 @@ from bns.cli.terminal import show, show_json, show_table, tell
 from bns.core.events import Event, Note
 
 if TYPE_CHECKING:
-    from bns.api import Answers, PredictOptions
-    from bns.results import Evaluation
+    from bns.api import PredictOptions
+    from bns.results import Answers, Evaluation
 
 _PARTS = {
     "all": "the data",
@@ -46,7 +48,7 @@ def _seldom_collecting() -> Iterator[None]:
 @_seldom_collecting()
 def predict(
     model: o.ModelPath,
-    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="What to label.")],
+    images: o.Images,
     task: Annotated[
         str | None,
         Option(help="A task's name; all for every task; auto to pick one for each image."),
@@ -57,6 +59,9 @@ def predict(
     min_probability: Annotated[
         float, Option(metavar="P", help="Leave the label empty below this, from 0 to 1.")
     ] = 0,
+    unknown: Annotated[
+        bool, Option("--unknown", help="Leave the label empty for an image unlike the task's.")
+    ] = False,
     fast: Annotated[
         bool, Option("--fast", help="Use reduced precision, where that is quicker.")
     ] = False,
@@ -65,11 +70,14 @@ def predict(
 ) -> None:
     """Label images, as CSV: path, label, probability."""
     from bns.cli import answer_formats
+    from bns.data.wording import count
+    from bns.results import Predictions, document
 
     opened, ranked = bns.Model(model, device=device, listener=_tell_notes), top is not None
     options: PredictOptions = {
         "top": 1 if top is None else top,
         "min_probability": min_probability,
+        "unknown": unknown,
         "fast": fast,
     }
     pieces: Iterable[Answers] = (
@@ -77,19 +85,34 @@ def predict(
         if as_json
         else opened.predict_batches(images, task, **options)
     )
-    failed = False
+    failed, unfamiliar, measured = False, Counter[str](), Counter[str]()
     for piece, answers in enumerate(pieces):
         if as_json:
-            answer_formats.print_json(answers, ranked)
+            show_json(document(answers, ranked))
         else:
             answer_formats.print_csv(answers, ranked, header=piece == 0)
+        for part in answer_formats.parts(answers):
+            name = repr(part.task) if isinstance(part, Predictions) else "every task"
+            unfamiliar[name] += part.unfamiliar
+            measured[name] += sum(map(math.isfinite, part.familiarity))
         first = answer_formats.parts(answers)[0]
-        for path, error in zip(first.paths, first.errors, strict=True):
-            if error:
-                failed = True
-                tell(f"Error: {path} cannot be read ({error}). Its row has no label.")
+        failed |= tell_unreadable(first.paths, first.errors, "Its row has no label.")
+    for name, total in (+measured).items():
+        advice = "They have no label." if unknown else "--unknown leaves them without a label."
+        tell(
+            f"Unfamiliar to {name}: {unfamiliar[name]:,} of {count(total, 'image')}."
+            + f" About 5% of a task's own are. {advice}" * bool(unfamiliar[name])
+        )
     if failed:
         raise typer.Exit(1)
+
+
+def tell_unreadable(paths: Iterable[str], errors: Sequence[str | None], result: str) -> bool:
+    """Whether there were any."""
+    for path, error in zip(paths, errors, strict=True):
+        if error:
+            tell(f"Error: {path} cannot be read ({error}). {result}")
+    return any(errors)
 
 
 @o.reads_data(without=("group",))
@@ -103,6 +126,13 @@ def evaluate(
     fail_under_balanced: Annotated[
         str | None, Option(metavar="X", help="The same, for the balanced accuracy.")
     ] = None,
+    fail_under_recall: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=X", help="The same, for the recall of one class. Repeatable."),
+    ] = None,
+    mistakes: Annotated[
+        Path | None, Option(metavar="FILE", help="List the wrong answers in this CSV file.")
+    ] = None,
     device: o.Device = None,
     as_json: o.Json = False,
     *,
@@ -111,12 +141,16 @@ def evaluate(
     """Measure a task on labelled images: the test part, else val, else all."""
     least = _bar("--fail-under", fail_under)
     least_balanced = _bar("--fail-under-balanced", fail_under_balanced)
+    least_recalls = o.class_shares("--fail-under-recall", fail_under_recall)
     with watching() as listener:
-        result = bns.Model(model, device=device, listener=listener).evaluate(data, task, read=read)
+        opened = bns.Model(model, device=device, listener=listener)
+        result = opened.evaluate(data, task, read=read, mistakes=mistakes)
+    recalls = {name: result.recall(name) for name in least_recalls}
     (show_json if as_json else _evaluated)(result)
     verdicts = (
         _passes("accuracy", result.accuracy, least),
         _passes("balanced accuracy", result.balanced_accuracy, least_balanced),
+        *(_passes(f"recall of {c!r}", recalls[c], x) for c, x in least_recalls.items()),
     )
     if not all(verdicts):
         raise typer.Exit(1)
@@ -128,17 +162,7 @@ def _tell_notes(event: Event) -> None:
 
 
 def _bar(option: str, text: str | None) -> float | None:
-    """A bare number is always a fraction: read as a percentage, 0.9 would pass anything."""
-    if text is None:
-        return None
-    with suppress(ValueError):
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-        if 0 <= share <= 1:
-            return share
-    raise bns.BnsError(
-        f"{option} takes a fraction such as 0.9, or a percentage with its sign such as 90%, "
-        f"not {text!r}."
-    )
+    return None if text is None else o.share(option, text)
 
 
 def _passes(figure: str, value: float, least: float | None) -> bool:

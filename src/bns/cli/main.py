@@ -13,6 +13,7 @@ import bns
 from bns.cli import options as o
 from bns.cli.answering import evaluate, predict
 from bns.cli.bench import bench
+from bns.cli.looking import audit, embed, explain, suggest
 from bns.cli.page import report
 from bns.cli.progress import watching
 from bns.cli.terminal import show, show_json, tell
@@ -145,6 +146,8 @@ def learn(
 
 app.command()(predict)
 app.command()(evaluate)
+for _command in audit, suggest, explain, embed:
+    app.command()(_command)
 
 
 @app.command()

@@ -3,11 +3,14 @@
 import csv
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from bns.core.errors import BnsError
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
 DataPath = Annotated[
@@ -16,6 +19,9 @@ DataPath = Annotated[
         metavar="DATA",
         help="Labelled images: a folder, a zip or tar archive, a table of labels or a data file.",
     ),
+]
+Images = Annotated[
+    list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="Images, or folders or zips of them.")
 ]
 TaskName = Annotated[str | None, Option("--task", help="May be left out if the model has one.")]
 AnyTask = Annotated[str | None, Option("--task", help="Only this task.")]
@@ -88,6 +94,31 @@ def reads_data(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]
         return run
 
     return decorate
+
+
+def share(option: str, text: str) -> float:
+    """A bare number is always a fraction: read as a percentage, 0.9 would pass anything."""
+    with suppress(ValueError):
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= value <= 1:
+            return value
+    raise BnsError(
+        f"{option} takes a fraction from 0 to 1 such as 0.9, or a percentage with its sign such "
+        f"as 90%, not {text!r}."
+    )
+
+
+def class_shares(option: str, given: list[str] | None) -> dict[str, float]:
+    """From CLASS=X, where the class's name may hold an = itself."""
+    shares = {}
+    for text in given or ():
+        name, _, value = text.rpartition("=")
+        if not name or name in shares:
+            raise BnsError(
+                f"{option} takes CLASS=X, once for a class, as in 'faulty=0.95', not {text!r}."
+            )
+        shares[name] = share(option, value)
+    return shares
 
 
 def names(listed: str | None) -> tuple[str, ...] | None:

@@ -56,6 +56,8 @@ class Version:
     """The same for each of the head's classes. Format 1 lacks it."""
     out_of_fold: Digest | None = None
     """Cross-validated logits for the training images, if those were part of the score."""
+    familiarity: Digest | None = None
+    """A summary of its images' features, and the scale of distances from it. Format 1 lacks it."""
     licence: str | None = None
     """Of the pretrained weights. Format 1 lacks it."""
     route: Route
@@ -112,8 +114,7 @@ class Task:
             yield from (weights.digest for weights in version.route.weights())
             if memory := version.memory:
                 yield from (memory.ledger, memory.signature, *memory.packs)
-            if version.out_of_fold:
-                yield version.out_of_fold
+            yield from filter(None, (version.out_of_fold, version.familiarity))
         if self.origin:
             yield from (weights.digest for weights in self.origin.route.weights())
 

@@ -54,6 +54,16 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Threshold:
+    """The probability from which a class is chosen."""
+
+    name: str
+    probability: Annotated[float, Meta(ge=0, le=1)]
+    recall: Annotated[float, Meta(gt=0, le=1)] | None = None
+    """The recall that was asked for, by which later versions fit it again."""
+
+
+@dataclass(frozen=True)
 class Head:
     weights: Weights
     classes: Annotated[tuple[str, ...], Meta(min_length=2, max_length=MAX_CLASSES)]
@@ -61,6 +71,9 @@ class Head:
     """Divides the logits, to calibrate the probabilities."""
     reads: tuple[Count, ...] = ()
     """The earlier layers, by depth, that a patch head reads too. A linear head has none."""
+    multi_label: bool = False
+    """Whether each class is a yes or a no of its own."""
+    thresholds: tuple[Threshold, ...] = ()
 
     def shared_rows(self, classes: Sequence[str]) -> tuple[list[int], list[int]]:
         """For the classes that this head has too: their rows in `classes`, and their rows here."""

@@ -1,7 +1,11 @@
 """Reads users' text, and keeps it from acting as an escape code or a formula."""
 
+import csv
+import io
 import json
 import re
+from collections.abc import Iterable
+from dataclasses import fields
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SPELLED = re.compile(r"\\([nrt]|x[0-9a-f]{2}|u[0-9a-f]{4})")
@@ -44,3 +48,15 @@ def cell(text: str) -> str:
 def from_cell(text: str) -> str:
     """Takes off the quote that `cell` puts in front."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def value_cell(value: float | str | None) -> str:
+    return f"{value:.6f}" if isinstance(value, float) else cell(value or "")
+
+
+def to_csv(kind: type, rows: Iterable[object]) -> str:
+    """With a column for each field of the dataclass `kind`."""
+    columns, text = [field.name for field in fields(kind)], io.StringIO()
+    cells = ([value_cell(getattr(row, column)) for column in columns] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([columns, *cells])
+    return text.getvalue()

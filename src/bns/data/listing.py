@@ -76,14 +76,14 @@ class Listing:
 
     def __init__(self, origin: str, samples: Sequence[Sample]) -> None:
         self._origin = origin
-        self._samples = samples
+        self.samples = samples
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self.samples)
 
     def counts(self) -> dict[str, int]:
         """The number of images listed for each class, in class order."""
-        counts = Counter(sample.label for sample in self._samples if sample.label)
+        counts = Counter(sample.label for sample in self.samples if sample.label)
         return {name: counts[name] for name in class_order(counts)}
 
     def survey(self) -> Survey:
@@ -105,7 +105,7 @@ class Listing:
     def _window(self) -> Window:
         """From every image, since a sample would depend on the files' order."""
         classes, majority = defaultdict(list), 0
-        for sample, extent in decode_each(self._samples, _extent):
+        for sample, extent in decode_each(self.samples, _extent):
             majority += isinstance(extent, Extent) - (extent is None)
             if isinstance(extent, Extent):
                 classes[sample.label].append(extent)
@@ -118,7 +118,7 @@ class Listing:
         skipped: list[Skipped] = []
         few = min(max(_FEW, _FEW_SHARE * len(self)), len(self) / 2)
         scale = OneScale()
-        for sample, done in decode_each(self._samples, partial(prepare, image_format=image_format)):
+        for sample, done in decode_each(self.samples, partial(prepare, image_format=image_format)):
             if isinstance(done, UnreadableError):
                 skipped.append(Skipped(sample.name, str(done)))
                 if len(skipped) > few:
@@ -143,7 +143,7 @@ class Listing:
 
     def _spread(self, most: int) -> list[Sample]:
         most = min(max(most, 1), len(self))
-        return [self._samples[index * len(self) // most] for index in range(most)]
+        return [self.samples[index * len(self) // most] for index in range(most)]
 
     def _allocate(self, image_format: ImageFormat) -> np.ndarray:
         channels, size = image_format.channels, image_format.size

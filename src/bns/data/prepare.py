@@ -46,16 +46,20 @@ class Prepared(NamedTuple):
     hash: str
     white: float | None
     """The value taken for white, where neither the type nor a window said."""
+    photo: Picture | None = None
+    """At its full size, upright and in 8 bits, if that was asked for."""
 
 
-def prepare(source: Decoder, image_format: ImageFormat, hashed: bool = True) -> Prepared:
+def prepare(
+    source: Decoder, image_format: ImageFormat, hashed: bool = True, whole: bool = False
+) -> Prepared:
     window = image_format.window
     picture = source.decode(window)
     eight_bits, white = shown(picture, window), None
     if isinstance(picture, Deep) and picture.values.dtype.str[1:] != "u2" and picture.high > 0:
         white = None if window and window.low is not None else picture.white
     digest = _hash(picture, eight_bits, window) if hashed else ""
-    return Prepared(resize(eight_bits, image_format), digest, white)
+    return Prepared(resize(eight_bits, image_format), digest, white, eight_bits if whole else None)
 
 
 class OneScale:

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any, Literal, TypeAlias
 
@@ -37,6 +38,9 @@ class Batch:
     resized: dict[ImageFormat, NDArray[np.uint8]]
     """(images, channels, size, size) in each format; zeros where there is an error."""
     errors_by_format: dict[ImageFormat, list[str | None]]
+    hashes: list[str] = field(default_factory=list)
+    photos: list[Image.Image | None] = field(default_factory=list)
+    """Both are of the first format, and there if asked for. An unreadable image has "" and None."""
 
     @property
     def pixels(self) -> NDArray[np.uint8]:
@@ -55,10 +59,13 @@ def stream_images(
     batch: int = 256,
     *,
     say: Callable[[str], None] = lambda note: None,
+    hashed: bool = False,
+    whole: bool = False,
 ) -> Iterator[Batch]:
     """Decodes each image once. Raises at once, not on iteration, for a wrong path or no image.
 
-    After the last batch, `say` is told what a folder holds that got no row.
+    After the last batch, `say` is told what a folder holds that got no row. `hashed` and `whole`
+    ask for the batches' `hashes` and `photos`.
     """
     if batch < 1:
         raise ValueError(f"batch must be at least 1, got {batch}")
@@ -70,7 +77,8 @@ def stream_images(
     paths = [existing(item) for item in given if is_path(item)] if is_list else []
 
     notes: list[str] = []
-    batches = _batches(_decode(items(given), formats, notes), formats, batch)
+    prepare_one = partial(prepare, hashed=hashed, whole=whole)
+    batches = _batches(_decode(items(given), formats, prepare_one, notes), formats, batch)
     if is_list and len(paths) == len(given):  # A caller's own objects may be tied to its thread.
         batches = _one_ahead(batches)
     if (first := next(batches, None)) is None:
@@ -108,9 +116,14 @@ def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
         pool.shutdown(wait=False)
 
 
-def _decode(given: Iterator[Any], formats: list[ImageFormat], notes: list[str]) -> Iterator[_Row]:
+def _decode(
+    given: Iterator[Any],
+    formats: list[ImageFormat],
+    prepare_one: Callable[[Decoder, ImageFormat], Prepared],
+    notes: list[str],
+) -> Iterator[_Row]:
     def prepare_each(source: Decoder) -> list[Prepared | UnreadableError]:
-        return [attempt(prepare, source, one, False) for one in formats]
+        return [attempt(prepare_one, source, one) for one in formats]
 
     def rows(samples: Iterable[Sample]) -> Iterator[_Row]:
         # Only the name is kept, since a sample may hold its picture at full size.
@@ -127,7 +140,8 @@ def _decode(given: Iterator[Any], formats: list[ImageFormat], notes: list[str]) 
                     scale.check(name, one)
                 yield name, done
         elif kind == "image file":
-            yield from rows(Sample.of_file(File(existing(path))) for _, path in run)
+            files = (one if isinstance(one, File) else File(existing(one)) for _, one in run)
+            yield from rows(map(Sample.of_file, files))
         else:
             for _, path in run:
                 with closing(Tree(existing(path))) as tree:
@@ -148,6 +162,8 @@ def _without_others(rows: Iterator[_Row], tree: Tree, notes: list[str]) -> Itera
 
 
 def _kind(item: Any) -> Literal["memory", "image file", "collection"]:
+    if isinstance(item, File):
+        return "image file"
     if not is_path(item):
         return "memory"
     path = existing(item)
@@ -174,4 +190,8 @@ def _batches(decoded: Iterator[_Row], formats: list[ImageFormat], size: int) -> 
             batch.errors_by_format[one] = [
                 None if isinstance(r, Prepared) else str(r) for r in done
             ]
+        for _, (first, *_) in rows:
+            photo = getattr(first, "photo", None)
+            batch.photos.append(Image.fromarray(photo) if isinstance(photo, np.ndarray) else photo)
+            batch.hashes.append(getattr(first, "hash", ""))
         yield batch

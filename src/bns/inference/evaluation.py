@@ -1,6 +1,7 @@
 """`evaluate`: a task's answers beside the truth."""
 
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
@@ -14,7 +15,8 @@ from bns.data import Dataset, Part, class_order, skipped_notes
 from bns.data.duplicates import find_copies
 from bns.data.wording import some
 from bns.inference.predictor import Predictor
-from bns.results import ClassFigures, Confusion, Evaluation
+from bns.networks.decision import decide
+from bns.results import ClassFigures, Confusion, Evaluation, Mistake
 from bns.store import Snapshot
 from bns.store.replay import ReplayBuffer, on_side
 
@@ -27,13 +29,7 @@ def evaluate(
     route = task.version.route
     head = predictor.load(route, snapshot.arrays)
     part = next(part for part in _PREFERENCE if part in dataset.parts)
-    listed = dataset.parts[part].counts()
-    unknown = [name for name in listed if name not in route.head.classes]
-    if len(unknown) == len(listed):
-        raise DataError(
-            f"The classes of {dataset.name or 'the data'} ({some(unknown)}) are not those of "
-            f"{task.name!r} ({some(route.head.classes)}). Check the task and the data."
-        )
+    unknown = require_shared_classes(task, dataset, dataset.parts[part].counts())
     context.begin("evaluating")
     loaded = dataset.parts[part].load(route.image_format)
     for note in (*dataset.notes, *skipped_notes(loaded.skipped)):
@@ -42,9 +38,8 @@ def evaluate(
         context.say(f"The task has no class {some(unknown)}, so those images count as mistakes.")
 
     images = loaded.images
-    answers = [
-        route.head.classes[best] for best in predictor.outputs(head, images.pixels).argmax(1)
-    ]
+    decided = decide(route.head, predictor.outputs(head, images.pixels))
+    answers, confidence_N = decided.labels_N, decided.confidence_N
     pairs = Counter(zip(images.labels, answers, strict=True))
     labelled, answered = Counter(images.labels), Counter(answers)
     scores = {c: ClassScore(pairs[c, c], labelled[c], answered[c]) for c in class_order(labelled)}
@@ -67,8 +62,25 @@ def evaluate(
             for (label, answer), count in sorted(pairs.items(), key=lambda p: (-p[1], p[0]))
             if label != answer
         ),
+        mistakes=tuple(
+            Mistake(loaded.names[row], images.labels[row], answers[row], float(confidence_N[row]))
+            for row in np.argsort(-confidence_N, kind="stable")
+            if answers[row] != images.labels[row]
+        ),
         notes=tuple(context.notes),
     )
+
+
+def require_shared_classes(task: Task, dataset: Dataset, listed: Collection[str]) -> list[str]:
+    """Gives those of the listed classes that the task lacks."""
+    classes = task.version.route.head.classes
+    unknown = [name for name in listed if name not in classes]
+    if unknown and len(unknown) == len(listed):
+        raise DataError(
+            f"The classes of {dataset.name or 'the data'} ({some(unknown)}) are not those of "
+            f"{task.name!r} ({some(classes)}). Check the task and the data."
+        )
+    return unknown
 
 
 def _overlap(snapshot: Snapshot, task: Task, images: Images) -> tuple[int | None, int | None, bool]:

@@ -1,7 +1,7 @@
 """Loaded networks that answer images. Layers that tasks share are held once, and computed once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,18 +16,16 @@ from torch import Tensor, nn
 
 from bns.core.errors import DamagedFileError
 from bns.core.images import ImageFormat
-from bns.core.records import Task
-from bns.core.route import Architecture, Layer, Lookup, Route, Weights
+from bns.core.route import Architecture, Arrays, Layer, Lookup, Route, Weights
 from bns.data import Batch
 from bns.inference.kernels import for_prediction
 from bns.networks.backbone import backbone_of
 from bns.networks.build import load_position
+from bns.networks.familiarity import Familiarity
 from bns.networks.heads import load_head
 from bns.networks.patch_head import read
-from bns.options import Selection
-from bns.results import Predictions
 from bns.training.hardware import place
-from bns.training.inference import infer, infer_several
+from bns.training.inference import infer
 
 _KEPT_ROUTES = 16
 """How many stay loaded between calls. Each may be a whole small network."""
@@ -71,9 +69,6 @@ class Pass:
             self._kept[node] = output
         return output
 
-    def probabilities(self, head: Node) -> Tensor:
-        return self.output(head).softmax(1)
-
 
 def forks_before(ends: Iterable[Node]) -> set[Node]:
     """The nodes whose outputs more than one of these need."""
@@ -105,6 +100,7 @@ class Predictor:
         self._nodes: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
         self._bodies: WeakValueDictionary[Weights, nn.Module] = WeakValueDictionary()
         self._heads: LRUCache[Route, Node] = LRUCache(_KEPT_ROUTES)
+        self._familiarities: LRUCache[Hashable, Familiarity | None] = LRUCache(16 * _KEPT_ROUTES)
 
     def load(self, route: Route, lookup: Lookup) -> Node:
         """The node that gives the route's calibrated logits."""
@@ -148,42 +144,18 @@ class Predictor:
         start = partial(Pass, forks_before([node]))
         return infer(lambda x: start(x).output(node).flatten(1), pixels, self.device)
 
-    def probabilities(self, heads: Sequence[Node], pixels: NDArray[np.uint8]) -> list[np.ndarray]:
-        start = partial(Pass, forks_before(heads))
-        return infer_several(
-            lambda x: list(map(start(x).probabilities, heads)), pixels, self.device
-        )
-
-    def answer(
-        self, heads: Sequence[tuple[Task, Node]], batches: Iterable[Batch], selection: Selection
-    ) -> dict[str, Predictions]:
-        """Every task's answers."""
-        formats = {task.name: task.version.route.image_format for task, _ in heads}
-        paths: list[str] = []
-        errors: dict[str, list[str | None]] = {name: [] for name in formats}
-        pieces: dict[str, list[np.ndarray]] = {name: [] for name in formats}
-        for batch in batches:
-            paths += batch.names
-            for alike in equal_formats(batch, formats.values()):
-                nodes = {task.name: head for task, head in heads if formats[task.name] in alike}
-                its_errors = batch.errors_by_format[alike[0]]
-                unreadable_N1 = np.array([[bool(error)] for error in its_errors])
-                answers = self.probabilities(list(nodes.values()), batch.resized[alike[0]])
-                for name, answers_NC in zip(nodes, answers, strict=True):
-                    pieces[name].append(np.where(unreadable_N1, np.nan, answers_NC))
-                    errors[name] += its_errors
-        return {
-            task.name: Predictions(
-                task=task.name,
-                version=task.current,
-                classes=task.version.route.head.classes,
-                probabilities=np.concatenate(pieces[task.name]),
-                paths=paths,
-                errors=errors[task.name],
-                selection=selection,
-            )
-            for task, _ in heads
-        }
+    def familiarity(
+        self, route: Route, head: Node, key: Hashable, find: Callable[[], Arrays | None]
+    ) -> Familiarity | None:
+        """From what `find` gives, which is asked only once for a route and a key."""
+        with self._lock:
+            if (route, key) not in self._familiarities:
+                module, arrays = None, find()
+                with _expecting_fit(route.architecture):
+                    if arrays and head.parent:
+                        self._node(module := Familiarity(arrays), None, head.parent.sample)
+                self._familiarities[route, key] = module
+            return self._familiarities[route, key]
 
     def _node(
         self, module: nn.Module, parent: Node | None, x: Tensor, reads: tuple[Node, ...] = ()

@@ -22,7 +22,8 @@ from bns.core.route import Lookup, Route
 from bns.data import Batch
 from bns.data.prepare import resize_pixels
 from bns.data.wording import some
-from bns.inference.predictor import Node, Pass, Predictor, equal_formats, forks_before
+from bns.inference.classifier import Classifier, run
+from bns.inference.predictor import Pass, Predictor, equal_formats, forks_before
 from bns.options import Selection
 from bns.results import Predictions, RoutedPredictions
 from bns.store import Snapshot
@@ -42,17 +43,17 @@ class Router:
     def __init__(
         self,
         predictor: Predictor,
-        heads: Sequence[tuple[Task, Node]],
+        classifiers: Sequence[Classifier],
         snapshot: Snapshot,
         lookup: Lookup,
         say: Say,
     ) -> None:
         self._predictor = predictor
-        self._tasks, self._heads = [task for task, _ in heads], [head for _, head in heads]
+        self._tasks, self._classifiers = [one.task for one in classifiers], classifiers
         self._routes = [task.version.route for task in self._tasks]
         self._trunk = trunk = _common_trunk(snapshot, self._tasks)
         self._features = predictor.load_trunk(trunk.architecture, trunk.layers, lookup)
-        self._forks = forks_before([self._features, *self._heads])
+        self._forks = forks_before([self._features, *(n for c in classifiers for n in c.ends)])
         stored = [self._stored_landmarks(snapshot, task) for task in self._tasks]
         missing = [
             repr(task.name) for task, one in zip(self._tasks, stored, strict=True) if one is None
@@ -72,9 +73,6 @@ class Router:
         self._landmarks = [normalize(one - self._centre_F) for one in landmarks]
         self._neighbours = max(1, min(_NEIGHBOURS, min(map(len, landmarks)) - 1))
         self._alike: dict[int, tuple[str, ...]] = {}
-
-    def serves(self, predictor: Predictor, tasks: Sequence[Task]) -> bool:
-        return predictor is self._predictor and tasks == self._tasks
 
     def answering(
         self, selection: Selection, say: Say
@@ -100,19 +98,33 @@ class Router:
                     f"The images of {name!r} are too like those of {some([*map(repr, others)])} to "
                     "tell apart, so the task picked may be wrong. Name one, or use --task 'all'."
                 )
+        picks, outputs, errors = map(list, zip(*rows, strict=True))
+        answers_N, probabilities = np.full(len(rows), None), [np.empty(0, np.float32)] * len(rows)
+        confidence_N, familiarity_N = np.full((2, len(rows)), np.nan, np.float32)
+        for pick in set(picks) - {None}:
+            own = [row for row, other in enumerate(picks) if other == pick]
+            outputs_RO = np.stack([outputs[row] for row in own])
+            its = self._classifiers[pick].predictions(outputs_RO, [], [None] * len(own), selection)
+            answers_N[own], confidence_N[own] = its.answers, its.confidence
+            familiarity_N[own] = its.familiarity
+            for row, probabilities_C in zip(own, its.probabilities, strict=True):
+                probabilities[row] = probabilities_C
         return RoutedPredictions(
-            tasks=[None if pick is None else self._tasks[pick].name for pick, _, _ in rows],
-            alike=[() if pick is None else self._alike[pick] for pick, _, _ in rows],
+            nearest=[None if pick is None else self._tasks[pick].name for pick in picks],
+            alike=[() if pick is None else self._alike[pick] for pick in picks],
             versions={task.name: task.current for task in self._tasks},
             classes={task.name: task.version.route.head.classes for task in self._tasks},
-            probabilities=[answer_C for _, answer_C, _ in rows],
+            probabilities=probabilities,
+            answers=answers_N,
+            confidence=confidence_N,
+            familiarity=familiarity_N,
             paths=paths,
-            errors=[error for _, _, error in rows],
+            errors=errors,
             selection=selection,
         )
 
     def _route(self, batch: Batch) -> list[tuple[int | None, np.ndarray, str | None]]:
-        """Each image's task, with its probabilities, or else the error."""
+        """Each image's task, with that task's outputs, or else the error."""
         # A task is in the running only for the images that fit its window.
         passes, errors, common = [], batch.errors, self._trunk.architecture.image_format
         for alike in equal_formats(batch, (replace(common, window=r.window) for r in self._routes)):
@@ -131,12 +143,10 @@ class Router:
             route, rows = self._routes[index], readable_N & (picks_N == index)
             if route.architecture != self._trunk.architecture:
                 pixels = batch.resized[route.image_format][rows]
-                (its_RC,) = self._predictor.probabilities([self._heads[index]], pixels)
+                (its_RC,) = run([self._classifiers[index]], pixels, self._predictor.device)
                 answers_NC[rows, : its_RC.shape[1]] = its_RC
         return [
-            (index, row_C[: len(self._routes[index].head.classes)], None)
-            if readable
-            else (None, row_C[:0], error)
+            (index, row_C, None) if readable else (None, row_C[:0], error)
             for index, row_C, readable, error in zip(
                 picks_N.tolist(), answers_NC, readable_N, errors, strict=True
             )
@@ -152,11 +162,11 @@ class Router:
         scores_NT[:, [route.window not in windows for route in self._routes]] = -torch.inf
         scores_N, picks_N = scores_NT.max(1)
         answers_NC = torch.zeros(
-            len(picks_N), max(len(route.head.classes) for route in self._routes)
+            len(picks_N), 1 + max(len(route.head.classes) for route in self._routes)
         )
         for pick in picks_N.unique().tolist():
             if self._routes[pick].architecture == self._trunk.architecture:
-                its_NC, rows = through.probabilities(self._heads[pick]).cpu(), picks_N == pick
+                its_NC, rows = self._classifiers[pick].outputs(through).cpu(), picks_N == pick
                 answers_NC[rows, : its_NC.shape[1]] = its_NC[rows]
         return [scores_N, picks_N, answers_NC]
 
@@ -225,13 +235,16 @@ def of_one_task(answers: Predictions) -> RoutedPredictions:
     """A model's only task is always the one picked, even an export that has no images."""
     readable = [error is None for error in answers.errors]
     return RoutedPredictions(
-        tasks=[answers.task if ok else None for ok in readable],
+        nearest=[answers.task if ok else None for ok in readable],
         alike=[()] * len(answers),
         versions={answers.task: answers.version},
         classes={answers.task: answers.classes},
         probabilities=[
             p if ok else p[:0] for p, ok in zip(answers.probabilities, readable, strict=True)
         ],
+        answers=answers.answers,
+        confidence=answers.confidence,
+        familiarity=answers.familiarity,
         paths=answers.paths,
         errors=answers.errors,
         selection=answers.selection,

@@ -16,6 +16,7 @@ from bns.core.route import Digest, Lookup, Route
 from bns.core.score import Score, score_classes
 from bns.data.wording import some
 from bns.inference.predictor import Predictor
+from bns.networks import familiarity
 from bns.results import ClassFigures, Learned
 from bns.search.reward import Result
 from bns.search.search import Search
@@ -70,7 +71,17 @@ def store_winner(
         "out_of_fold": save_out_of_fold(change, hashes, folded_NC) if len(hashes) else None,
         "route": replace(outcome.route, head=head, window=window),
         "per_class": per_class,
+        "familiarity": _store_familiarity(change, trainer, outcome.route),
     }
+
+
+def _store_familiarity(change: Change, trainer: Trainer, route: Route) -> Digest | None:
+    train_NF, held_MF = (
+        trainer.features(route.layers, familiarity.IMAGES, side) for side in ("train", "held out")
+    )
+    folds_N = trainer.data.folds(familiarity.FOLDS)[: len(train_NF)]
+    arrays = familiarity.fit_familiarity(train_NF, folds_N, held_MF)
+    return change.put(arrays) if arrays else None
 
 
 def store_embedding(
@@ -110,7 +121,7 @@ def move_onto(new: Task, task: Task, held_out: Images, lookup: Lookup, context: 
     fields: dict[str, Any] = _stamp("learn") | {
         "ancestors": tuple(n for n in ancestors if n != task.name)
     }
-    fields |= {"held_out": now, "per_class": (), "out_of_fold": None}
+    fields |= {"held_out": now, "per_class": (), "out_of_fold": None, "familiarity": None}
     version = replace(old, number=old.number + 1, route=route, **fields)
     return replace(task, current=version.number, versions=(version,))
 

@@ -106,7 +106,9 @@ def _storage(snapshot: Snapshot, task: Task, users: Holders) -> Storage:
     return Storage(
         own=claim(w.digest for w in route.weights() if users[w] == [task.name]),
         shared=claim(w.digest for w in route.weights()),
-        images=claim(filter(None, (*remembered, task.version.out_of_fold))),
+        images=claim(
+            filter(None, (*remembered, task.version.out_of_fold, task.version.familiarity))
+        ),
         earlier=snapshot.size(unclaimed),
     )
 

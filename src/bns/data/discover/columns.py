@@ -190,7 +190,7 @@ def _labels(table: Table, columns: Columns, request: Request) -> list[str | None
     if table.pictures:  # Hugging Face's mark for no label.
         cells = [None if cell == -1 else cell for cell in cells]
     labels = [class_name(cell, table.name, names) for cell in cells]
-    if "probability" in table.header:
+    if {"probability", "suggested"} & {*table.header}:
         labels = _as_predicted(table, labels, request.known)
     if request.class_names != "exact" and len(columns) == 1 and not names:
         new = dict.fromkeys(label for label in labels if label and label not in request.known)
@@ -201,7 +201,7 @@ def _labels(table: Table, columns: Columns, request: Request) -> list[str | None
 def _as_predicted(
     table: Table, labels: list[str | None], known: frozenset[str]
 ) -> list[str | None]:
-    """The answers of `predict`, in which a spreadsheet may have made 7 of 007, or a date of 1-2."""
+    """A CSV that bns wrote, in which a spreadsheet may have made 7 of 007, or a date of 1-2."""
     if any(len(set(table.texts(index)) - {""}) > 1 for index in table.named(["task"])):
         raise DataError(f"{table.name} holds the answers of several tasks. Keep the rows of one.")
     numbers, restored = defaultdict(list), {}
