@@ -14,7 +14,7 @@ from PIL import Image
 from shapes import pictures, write_folders
 
 from bns import DataError
-from bns.bench.streams import STREAMS, downloads, load_stream, mixed
+from bns.bench.streams import STREAMS, ctrl, downloads, load_stream, mixed
 from bns.core.events import ignore
 
 RANDOM = np.random.default_rng(0)
@@ -166,6 +166,42 @@ def test_mixed_deals_no_image_twice_and_changes_train_and_test_alike(tmp_path, m
     assert tasks[5].train.pixels.min() > 150
     assert renamed.labels[:4].tolist() == ["1", "4", "7", "0"]
     assert parity.labels[:2].tolist() == ["even", "odd"]
+
+
+@pytest.fixture
+def ctrl_data(tmp_path, monkeypatch):
+    for name in "cifar10", "mnist", "fashion-mnist":
+        write_mnist(tmp_path / name)
+    write_cifar100(tmp_path / "cifar100")
+    with pytest.raises(DataError, match="has no eurosat"):
+        load("ctrl-in", tmp_path)
+    write_folders(tmp_path / "eurosat", *pictures("abcde", 20))
+    for name, draws in ctrl.SHORT.items():
+        fewer = [replace(one, each={ctrl.BIG: 8}.get(one.each, 4)) for one in draws]
+        spec = replace(STREAMS[f"ctrl-{name}"], cut=partial(ctrl.short, fewer))
+        monkeypatch.setitem(STREAMS, f"ctrl-{name}", spec)
+    monkeypatch.setattr(ctrl, "LONG_TASKS", 9)
+    return tmp_path
+
+
+def test_a_ctrl_stream_ends_with_its_first_task_changed_in_one_way(ctrl_data):
+    first, *others, last = load("ctrl-out", ctrl_data).tasks
+    assert [len(task.train) for task in (first, *others, last)] == [80, 40, 40, 40, 20, 40]
+    assert not np.isin(last.train.hashes, first.train.hashes).any()
+    assert (last.test.pixels == first.test.pixels).all()
+    assert (last.test.labels.astype(int) == (first.test.labels.astype(int) + 1) % 10).all()
+
+    red, *_, green = load("ctrl-in", ctrl_data).tasks
+    assert (red.test.labels == green.test.labels).all()
+    assert (red.train.pixels[:, 0] == 255).all() and (green.test.pixels[:, 1] == 255).all()
+    assert (red.test.pixels[:, 2] == green.test.pixels[:, 2]).all()
+
+
+def test_the_long_ctrl_stream_ends_with_tiny_tasks(ctrl_data):
+    stream = load("ctrl-long", ctrl_data)
+    assert classes(stream) == [list("01234")] * 9
+    assert [len(task.train) for task in stream.tasks[6:]] == [25] * 3
+    assert max(len(task.train) for task in stream.tasks) > 25
 
 
 def test_an_own_task_is_tested_on_val_if_it_has_no_test_and_needs_one(tmp_path):

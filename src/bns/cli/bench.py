@@ -21,8 +21,10 @@ def bench(
         str,
         Argument(
             metavar="STREAM",
-            help="mnist-5, mnist-2, cifar10-5, cifar10-2, cifar100-50, cifar100-first10, femnist, "
-            "fceleba, mixed, a folder with a task in each subfolder, or paper for all our tables.",
+            help="mnist-5, mnist-2, cifar10-5, cifar10-2, cifar100-50, cifar100-10, "
+            "cifar100-first10, femnist, fceleba, mixed, ctrl-minus, ctrl-plus, ctrl-in, ctrl-out, "
+            "ctrl-plastic, ctrl-long, a folder with a task in each subfolder, or paper for all our "
+            "tables.",
         ),
     ],
     out: Annotated[Path, Option(help="The folder of results. An unfinished run there goes on.")],

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from bns.bench.streams import ctrl
 from bns.bench.streams.downloads import CIFAR_10, CIFAR_100, MNIST, Download
 from bns.bench.streams.federated import fceleba, femnist
 from bns.bench.streams.mixed import mixed
@@ -55,6 +57,11 @@ STREAMS = {
     "femnist": StreamSpec("mlp", _GREY, femnist),
     "fceleba": StreamSpec("alexnet", _COLOUR, fceleba),
     "mixed": StreamSpec("convnet", _COLOUR, mixed),
+    **{
+        f"ctrl-{name}": StreamSpec("convnet", _COLOUR, partial(ctrl.short, draws))
+        for name, draws in ctrl.SHORT.items()
+    },
+    "ctrl-long": StreamSpec("convnet", _COLOUR, ctrl.long),
 }
 
 

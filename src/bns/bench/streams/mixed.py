@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from bns.bench.streams.federated import femnist
-from bns.bench.streams.reading import Reader, TaskImages, find_dataset
+from bns.bench.streams.reading import Reader, TaskImages, require_dataset
 from bns.core.errors import DataError
 from bns.core.images import Images
 from bns.data import clean
@@ -17,14 +18,7 @@ _MNIST_TESTS = 1000
 
 
 def mixed(root: Path, reader: Reader) -> list[TaskImages]:
-    def find(*names: str) -> Path:
-        if path := find_dataset(root, *names):
-            return path
-        raise DataError(
-            f"{root} has no {' or '.join(names)}. Name a folder that holds mnist, femnist and "
-            "cifar100 with --data."
-        )
-
+    find = partial(require_dataset, root, among=("mnist", "femnist", "cifar100"))
     paths = find("cifar100-first20", "cifar100"), find("mnist"), find("femnist")
     cifar, classes = reader.classes(paths[0], 20, 100)
     mnist, digits = reader.classes(paths[1], 10)

@@ -1,5 +1,6 @@
 """Reads the datasets that streams are cut from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,3 +98,12 @@ def find_dataset(root: Path, *names: str) -> Path | None:
     """The first of these, as a folder or an archive, in a folder of several datasets."""
     paths = (root / f"{name}{suffix}" for name in names for suffix in ("", ".tar.xz", ".tar.gz"))
     return next(filter(Path.exists, paths), None)
+
+
+def require_dataset(root: Path, *names: str, among: Sequence[str]) -> Path:
+    if path := find_dataset(root, *names):
+        return path
+    raise DataError(
+        f"{root} has no {' or '.join(names)}. "
+        f"Name a folder that holds {', '.join(among)} with --data."
+    )
