@@ -1,9 +1,9 @@
 """Runs trials: builds each candidate, trains it, and has it answer the images that judge it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -25,7 +25,7 @@ from bns.networks.patch_head import MEMBERS, PatchHead, widths
 from bns.networks.state import arrays_of
 from bns.search.trial import Outcome, Report, TaskData, Trial
 from bns.training.anchor import Anchor
-from bns.training.batches import as_input, batches, chunk_rows
+from bns.training.batches import as_input, batches, chunk_rows, chunks
 from bns.training.budget import TimeLimited
 from bns.training.features import CACHE_BYTES, Features, View, fits
 from bns.training.fit import fit
@@ -47,15 +47,25 @@ _SCALE_IMAGES = 64
 Inputs = Callable[[View], Tensor]
 
 
-class _Reader(nn.Module):
-    """Loads its trunk only if the cache lacks the outputs."""
+class Reader:
+    """Runs a frozen trunk for a patch head. Its features are large, so they wait on the CPU in half
+    precision."""
 
-    def __init__(self, trunk: Callable[[], Trunk]) -> None:
-        super().__init__()
-        self._trunk = trunk
+    def __init__(
+        self,
+        architecture: Architecture,
+        layers: Sequence[Layer],
+        reads: Sequence[int],
+        lookup: Lookup,
+        device: torch.device,
+    ) -> None:
+        self._trunk = place(Trunk(load_trunk(architecture, layers, lookup), reads), device).eval()
+        self._device = device
 
-    def forward(self, images_NCHW: Tensor) -> Tensor:
-        return self._trunk()(images_NCHW).half().cpu()
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> Tensor:
+        with mixed_precision(self._device):
+            return self._trunk(as_input(pixels.to(self._device))).half().cpu()
 
 
 class Trainer:
@@ -196,13 +206,20 @@ class Trainer:
         return [place(position, self.device) for position in trunk]
 
     def _read(self, layers: Sequence[Layer], reads: tuple[int, ...], side: str) -> Tensor:
-        """A patch head's features. They are large, so they wait on the CPU in half precision."""
-        if not len(self._pixels[side]):
+        """A patch head's features."""
+        if not len(pixels := self._pixels[side]):
             return torch.empty(0, self.backbone.shapes[-1].outputs)
-        reader = _Reader(cache(lambda: Trunk(self._trunk(layers), reads).eval()))
+        pieces = self._run_reader(layers, reads, chunks(pixels, pixels.shape[-1]))
         heard = self.on_reading if side == "train" else None
         name = tuple(layers), reads
-        return self._features.outputs([reader], [name], self._pixels[side], View(side), heard)
+        return self._features.assembled(name, View(side), len(pixels), pieces, heard)
+
+    def _run_reader(
+        self, layers: Sequence[Layer], reads: tuple[int, ...], pixels: Iterator[Tensor]
+    ) -> Iterator[Tensor]:
+        """A generator, so it loads its trunk only if the cache lacks the outputs."""
+        reader = Reader(self.backbone.architecture, layers, reads, self.lookup, self.device)
+        yield from map(reader, pixels)
 
     def _train(
         self,
