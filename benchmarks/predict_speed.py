@@ -29,7 +29,8 @@ BATCHES = (8, 32)
 """The timm loop is tried with each, and the quicker counts."""
 
 
-def timm_loop(route: Route, device: str) -> Callable[[list[Path], int], None]:
+def timm_network(route: Route, device: str) -> Callable[[list], torch.Tensor]:
+    """From image files to their probabilities."""
     name, size = route.architecture.network, route.architecture.size
     options = {"img_size": size} if name.startswith(("vit", "deit")) else {}
     classes = len(route.head.classes)
@@ -40,14 +41,23 @@ def timm_loop(route: Route, device: str) -> Callable[[list[Path], int], None]:
     )
 
     @torch.inference_mode()
+    def probabilities(files: list) -> torch.Tensor:
+        images = [
+            Image.open(file).convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
+            for file in files
+        ]
+        pixels = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
+        return network(((pixels - mean) / std).to(device)).softmax(1).cpu()
+
+    return probabilities
+
+
+def timm_loop(route: Route, device: str) -> Callable[[list[Path], int], None]:
+    probabilities = timm_network(route, device)
+
     def run(paths: list[Path], batch: int) -> None:
         for start in range(0, len(paths), batch):
-            images = [
-                Image.open(path).convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
-                for path in paths[start : start + batch]
-            ]
-            pixels = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
-            network(((pixels - mean) / std).to(device)).softmax(1).cpu()
+            probabilities(paths[start : start + batch])
 
     return run
 

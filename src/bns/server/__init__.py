@@ -1,0 +1,1 @@
+"""`bns serve` and `bns review`. Importing their modules needs the `serve` extra."""

@@ -1,0 +1,1 @@
+"""`bns review`: a page on which labels are corrected and added, and a task is updated."""
