@@ -1,8 +1,8 @@
 """The Python interface. Verbs import their machinery when called: PyTorch takes seconds to load."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from numbers import Integral
@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from bns import results
-from bns.core.errors import BnsError, ModelError, for_caller
+from bns.core.errors import BnsError, DataError, ModelError, for_caller
 from bns.core.events import Context, Listener, ignore
 from bns.core.images import ImageFormat
 from bns.core.records import Task
 from bns.core.text import to_csv
-from bns.data import Batch, Data, Inputs, ReadOptions, open_dataset, stream_images
+from bns.data import Batch, Data, Dataset, Inputs, ReadOptions, open_dataset, stream_images
 from bns.options import (
     AUTO,
     LearnOptions,
@@ -24,6 +24,7 @@ from bns.options import (
     class_named,
     named_or_only,
     normalise,
+    recalls_of,
 )
 from bns.outputs.files import write_file
 from bns.results import Answers, Predictions, RoutedPredictions
@@ -31,6 +32,7 @@ from bns.store import Snapshot, Store
 from bns.store.repair import Repaired
 from bns.store.replay import ReplayBuffer
 from bns.tasks import upkeep
+from bns.tasks.rename import rename
 
 if TYPE_CHECKING:
     from torch import nn
@@ -132,11 +134,45 @@ class Model:
         with self._store.writing() as change:
             upkeep.require_own_routes(change, "update")
             record = _task(change, task)
-            with open_dataset(data, read, record.version.route.head.classes) as dataset:
+            with _open_for(record, data, read) as dataset:
                 context = self._context()
                 from bns.tasks.update import update
 
                 return update(change, record, dataset, asked, context)
+
+    def threshold(
+        self,
+        data: Data | None = None,
+        task: str | None = None,
+        *,
+        recall: Mapping[str, float],
+        read: ReadOptions = ReadOptions(),
+    ) -> results.Thresholded:
+        """Stores, as a new version, the threshold at which a class reaches its recall.
+
+        It is fitted to `data`, or else to the task's own images. An empty `recall` drops them all.
+        """
+        with self._store.writing() as change:
+            upkeep.require_own_routes(change, "threshold")
+            record = _task(change, task)
+            recalls = recalls_of(recall, record)
+            with nullcontext() if data is None else _open_for(record, data, read) as dataset:
+                context = self._context()
+                from bns.tasks.threshold import set_threshold
+
+                predictor = self._predictor(context)
+                return set_threshold(change, record, recalls, dataset, predictor, context)
+
+    def rename(
+        self,
+        task: str | None = None,
+        *,
+        to: str | None = None,
+        classes: Mapping[str, str] | None = None,
+    ) -> results.Renamed:
+        """`classes` maps old names to new ones. Classes that then have one name are merged."""
+        with self._store.writing() as change:
+            return rename(change, _task(change, task), to, classes or {}, self._context)
 
     def refresh(self, task: str | None = None, *, dry_run: bool = False) -> list[results.Refreshed]:
         """Moves one task, or each, onto another task's layers if that is clearly better."""
@@ -192,7 +228,7 @@ class Model:
             raise BnsError(f"{file} holds the labels. Give --mistakes another file.")
         with self._store.reading() as snapshot:
             record = _task(snapshot, task)
-            with open_dataset(data, read, record.version.route.head.classes) as dataset:
+            with _open_for(record, data, read) as dataset:
                 context = self._context()
                 from bns.inference.evaluation import evaluate
 
@@ -207,7 +243,7 @@ class Model:
         """Every labelled image, the most doubtful first. Beside other parts, `test` is left out."""
         with self._store.reading() as snapshot:
             record = _task(snapshot, task)
-            with open_dataset(data, read, record.version.route.head.classes) as dataset:
+            with _open_for(record, data, read) as dataset:
                 context = self._context()
                 from bns.tasks.audit import audit
 
@@ -335,13 +371,35 @@ class Model:
             licence=licence,
         )
 
-    def report(self, out: PathLike, *, images: bool = True) -> None:
-        """Writes one self-contained HTML page, with thumbnails of mistakes if `images`."""
+    def report(
+        self,
+        out: PathLike,
+        *,
+        images: bool = True,
+        test: Data | None = None,
+        task: str | None = None,
+        read: ReadOptions = ReadOptions(),
+    ) -> None:
+        """Writes one self-contained HTML page, with thumbnails of mistakes if `images`.
+
+        With labelled images as `test`, it shows one task's answers to those, and names their files.
+        """
         from bns.tasks.report import report_html
 
-        out = self._outside(out)
+        if task is not None and test is None:
+            raise BnsError("The report shows every task, and --task only says which --test is for.")
+        out, tested = self._outside(out), {}
         with self._store.reading() as snapshot:
-            page = report_html(snapshot, images=images, device=self._device)
+            if test is not None:
+                from bns.inference.evaluation import answer_test_part
+
+                record, context = _task(snapshot, task), self._context()
+                with _open_for(record, test, read) as dataset:
+                    predictor = self._predictor(context)
+                    tested[record.name] = answer_test_part(
+                        snapshot, record, dataset, predictor, context
+                    )
+            page = report_html(snapshot, images=images, device=self._device, tested=tested)
         write_file(out, page.encode())
 
     def module(self, task: str | None = None) -> "nn.Module":
@@ -394,6 +452,22 @@ class Model:
 
 def _task(snapshot: Snapshot, name: str | None) -> Task:
     return snapshot.task(named_or_only(snapshot.names, name))
+
+
+@contextmanager
+def _open_for(task: Task, data: Data, read: ReadOptions) -> Iterator[Dataset]:
+    """Labels are read as the task has them: one for each image, or any number."""
+    head = task.version.route.head
+    if read.multi_label is None and head.multi_label:
+        read = replace(read, multi_label=True)
+    with open_dataset(data, read, head.classes) as dataset:
+        if dataset.multi_label != head.multi_label:
+            kind = "any number of labels" if head.multi_label else "one label"
+            raise DataError(
+                f"{task.name!r} gives an image {kind}, and the data is read as the other kind. "
+                "Correct the labels or the option, or learn them as a new task."
+            )
+        yield dataset
 
 
 def _stream(

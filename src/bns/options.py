@@ -6,9 +6,9 @@ import os
 import re
 import time
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Literal, TypedDict
 
 from bns.core.errors import BnsError, ModelError
@@ -154,17 +154,17 @@ def normalise(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
-def new_name(name: str | None) -> str:
+def new_name(name: str | None, option: str = "--task") -> str:
     if name is None:
         raise ModelError("The task needs a name, and the data suggests none. Give one with --task.")
     name = normalise(name)
     if name in (ALL, AUTO, PRETRAINED) or name.endswith(REMOVED):
-        raise ModelError(f"The task name {name!r} is reserved. Give another with --task.")
+        raise ModelError(f"The task name {name!r} is reserved. Give another with {option}.")
     unprintable = any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
     if unprintable or not 0 < len(name) <= _MAX_NAME:
         raise ModelError(
             f"{name[:_MAX_NAME]!r} cannot name a task. "
-            f"Give 1 to {_MAX_NAME} printable characters with --task."
+            f"Give 1 to {_MAX_NAME} printable characters with {option}."
         )
     return name
 
@@ -175,6 +175,17 @@ def class_named(name: object, task: Task) -> str:
         listed = ", ".join(map(repr, classes[:20])) + ", ..." * (len(classes) > 20)
         raise ModelError(f"{task.name!r} has no class {found!r}. Choose among {listed}.")
     return found
+
+
+def recalls_of(asked: Mapping[str, float], task: Task) -> dict[str, float]:
+    if not isinstance(asked, Mapping):
+        raise BnsError(
+            f"--recall maps a class to its recall, as {{'faulty': 0.95}}, not {asked!r}."
+        )
+    for recall in asked.values():
+        if not (isinstance(recall, Real) and 0 < float(recall) <= 1):
+            raise BnsError(f"--recall must be above 0 and at most 1, such as 0.95, not {recall!r}.")
+    return {class_named(name, task): float(recall) for name, recall in asked.items()}
 
 
 def named_or_only(tasks: Sequence[str], name: str | None) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bns.core.errors import BnsError
 from bns.core.plan import Plan
+from bns.core.route import Threshold
 from bns.core.score import ClassScore
 from bns.options import Selection, normalise
 
@@ -26,13 +27,16 @@ class ClassFigures:
     recall: float | None
     precision: float | None
     """None where too few images have the class, or were given it."""
+    average_precision: float | None = None
+    """From `evaluate`, for a multi-label task."""
 
     @staticmethod
-    def of(name: str, score: ClassScore, fewest: int = 1) -> "ClassFigures":
+    def of(
+        name: str, score: ClassScore, average_precision: float | None = None, fewest: int = 1
+    ) -> "ClassFigures":
         totals = score.images, score.answered
-        return ClassFigures(
-            name, score.images, *(score.correct / n if n >= fewest else None for n in totals)
-        )
+        recall, precision = (score.correct / n if n >= fewest else None for n in totals)
+        return ClassFigures(name, score.images, recall, precision, average_precision)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,8 @@ class Learned:
     task: str
     version: int
     classes: tuple[str, ...]
+    multi_label: bool
+    """If so, an image counts as right where all its labels are."""
     images: int
     """All that were read, held-out ones included."""
     network: str
@@ -55,6 +61,8 @@ class Learned:
     balanced_accuracy: float | None
     majority_accuracy: float | None
     """What always naming the commonest class would score."""
+    mean_average_precision: float | None
+    """Of a multi-label task."""
     per_class: tuple[ClassFigures, ...]
     unlearned: tuple[str, ...]
     """The classes of which half or more are missed."""
@@ -103,6 +111,62 @@ class Refreshed:
     """Whether the evidence was enough to move it."""
 
 
+@dataclass(frozen=True)
+class CurvePoint:
+    threshold: float
+    recall: float
+    false_alarms: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatingPoint:
+    """One class's threshold, and what it does on images that the task was not trained on."""
+
+    name: str
+    asked: float
+    promised: bool
+    """Whether the whole interval of the recall reaches what was asked."""
+    threshold: float
+    recall: float
+    recall_interval: tuple[float, float]
+    false_alarms: float
+    """The share of the other images that are given the class."""
+    false_alarms_interval: tuple[float, float]
+    images: int
+    groups: int
+    """How many of the class's images are independent. The interval rests on this number."""
+    other_images: int
+    curve: tuple[CurvePoint, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholded:
+    task: str
+    version: int
+    points: tuple[OperatingPoint, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def recall(self) -> float:
+        """Of the first class that was asked for, as is `false_alarms`."""
+        return self.points[0].recall
+
+    @property
+    def false_alarms(self) -> float:
+        return self.points[0].false_alarms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Renamed:
+    task: str
+    was: str
+    version: int
+    classes: tuple[str, ...]
+    merged: tuple[str, ...]
+    """The classes that were several before."""
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Preview:
     task: str | None
@@ -110,6 +174,7 @@ class Preview:
     image_size: int
     images: int
     classes: tuple[str, ...]
+    multi_label: bool
     training: dict[str, int]
     held_out: dict[str, int]
     skipped: dict[str, str]
@@ -184,6 +249,9 @@ class Evaluation:
     accuracy: float
     interval: tuple[float, float]
     balanced_accuracy: float
+    multi_label: bool
+    mean_average_precision: float | None
+    """Of a multi-label task, over the classes that the data has."""
     trained_on: int | None
     """How many of the images, or copies of them, the task or an ancestor was trained on. None if
     the model has no record."""
@@ -210,6 +278,8 @@ class Evaluation:
 class TaskSummary:
     name: str
     classes: tuple[str, ...]
+    multi_label: bool
+    thresholds: tuple[Threshold, ...]
     version: int
     network: str
     image_size: int
@@ -399,6 +469,9 @@ def document(answers: Answers, ranked: bool) -> dict[str, Any]:
         for row, guesses in zip(rows, answers.top, strict=True):
             row["top"] = [guess._asdict() for guess in guesses]
     if isinstance(answers, Predictions):
+        for row, each in zip(rows, answers.probabilities.tolist(), strict=True):
+            if answers.multi_label and not row["error"]:
+                row["probabilities"] = dict(zip(answers.classes, each, strict=True))
         return {"task": answers.task, "version": answers.version, "predictions": rows}
     for row, task, alike in zip(rows, answers.tasks, answers.alike, strict=True):
         row |= {"task": task, "alike": alike}

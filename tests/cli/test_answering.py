@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from shapes import pictures, write_folders
 
-from bns.cli.main import main
+from bns.cli.main import app, main
 from bns.inference import classifier
 from bns.store import Store
 
@@ -153,3 +153,19 @@ def test_audit_suggest_explain_and_embed(bns, tmp_path):
     assert len(json.loads(bns("explain --out maps --json").out)["images"]) == 4
     assert len(list(tmp_path.glob("maps/*.png"))) == 4
     assert bns("embed --out f.parquet").code == 0 and (tmp_path / "f.parquet").exists()
+
+
+def test_threshold_shows_its_curve(bns):
+    shown = bns("threshold --recall b=95%")
+    assert "stored" in shown.out and "false alarms" in shown.out and "not of 95%" in shown.err
+    result = json.loads(bns("threshold --recall b=0.95 --json").out)
+    assert (result["version"], result["recall"], result["recall_interval"][1]) == (3, 1, 1)
+    assert bns("threshold").code == bns("threshold --recall b=2").code == 1
+
+
+def test_report_names_the_files_of_a_test_set_and_rename_says_what_it_did(bns, tmp_path, capsys):
+    app(["report", "model", "page.html", "--test", "in"], standalone_mode=False)
+    page = (tmp_path / "page.html").read_text()
+    assert "2.png" in page and "right on 75.0% of 4 images" in page
+    app(["rename", "model", "--to", "new", "--class", "a==x=1"], standalone_mode=False)
+    assert "now called 'new'" in (out := capsys.readouterr().out) and "classes x=1, b" in out

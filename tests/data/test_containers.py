@@ -172,7 +172,6 @@ def test_parquet_names_and_unlabelled_rows(tmp_path, listed):
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
-        ({"labels": [[0, 1]] * 4}, "multi-label"),
         ({"label": [0.5] * 4}, "continuous"),
         ({"a": LABELS, "b": LABELS}, "--label-column"),
     ],

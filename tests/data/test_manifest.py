@@ -51,7 +51,6 @@ def test_twin(manifest, load, twin, way):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("path,a,b\na.png,1,1\nb.png,0,1", "multi-label"),
         ("path,label\na.png,cat|dog\nb.png,cat", "multi-label"),
         ('path,label\na.png,"cat, dog"\nb.png,cat\nc.png,dog', "multi-label"),
         ("path,label\n" + "".join(f"{n}.png,{x}\n" for n in "abc" for x in "xy"), "multi-label"),

@@ -48,7 +48,6 @@ def test_label_twin(load, labels):
         ((NHWC[:, :3], LABELS), "cannot be told"),
         ((NHWC, LABELS[:3]), "4 images but 3 labels"),
         ((NHWC, [0.5, 1, 2, 3]), "continuous"),
-        ((NHWC, np.ones((4, 2))), "multi-label"),
         ((NHWC, None), "pair"),
         ((np.array(1), np.array(1)), "pair"),
         (([], []), "no images"),

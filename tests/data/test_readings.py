@@ -58,8 +58,9 @@ def read(data, known=(), **options):
 def follow(data, message):
     """What each offer of a refusal gives, when it is typed as it stands."""
     results = []
-    for offer in re.findall(r"((?:--[\w-]+ '[^']*' )+)for ", message):
-        words, options = shlex.split(offer), {}
+    for offer in re.findall(r"((?:--[\w-]+ (?:'[^']*' )?)+)for ", message):
+        words = [word for word in shlex.split(offer) if not word.endswith("multi-label")]
+        options = {"multi_label": "--no-" not in offer} if "multi-label" in offer else {}
         for flag, value in zip(words[::2], words[1::2], strict=True):
             name = flag[2:].replace("-", "_")
             options[name] = [*options.get(name, ()), value] if "clude" in name else value
@@ -435,21 +436,6 @@ REFUSED = {
         {"a.csv": "path,label\n1.jpg,кот\n2.jpg,пёс".encode("cp1251")},
         "unknown encoding",
         {"all": "кот 1, пёс 1"},
-    ),
-    "several flags": (
-        "{train,valid,samples}/{1,2}.jpg",
-        {
-            f"{p}/_classes.csv": "filename, a, b\n1.jpg, 1, 1\n2.jpg, 0, 1"
-            for p in ("train", "valid")
-        },
-        "multi-label",
-        {"train": "0 1, 1 1", "val": "0 1, 1 1"},
-    ),
-    "several choices": (
-        FLAT,
-        {"a.csv": 'image,choice\n1.jpg,"{""choices"": [""a"", ""b""]}"\n2.jpg,a'},
-        "multi-label",
-        None,
     ),
     "tags": (
         FLAT,

@@ -7,7 +7,6 @@ from shapes import QUICK, answers, files, pictures
 import bns
 from bns.core.plan import Action
 from bns.store import Store, replay
-from bns.tasks import publish
 
 EFFORT = {"effort": 0.3}
 
@@ -78,7 +77,7 @@ def test_a_class_goes_only_when_all_its_images_are_relabelled_and_it_says_so(tau
 
 
 def test_history_and_rollback(taught, monkeypatch):
-    monkeypatch.setattr(publish, "KEPT_VERSIONS", 3)
+    monkeypatch.setattr("bns.tasks.versions.KEPT_VERSIONS", 3)
     expected = {1: answers(taught, "first")}
 
     def update(seed):

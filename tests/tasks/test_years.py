@@ -18,7 +18,6 @@ from shapes import QUICK, answers, pictures
 
 import bns
 from bns.store import Store
-from bns.tasks import publish
 from bns.tasks.refresh import Refresh
 
 PICK = st.integers(0, 11)
@@ -114,7 +113,7 @@ class Years(RuleBasedStateMachine):
 
 
 def test_years_of_changes(monkeypatch):
-    monkeypatch.setattr(publish, "KEPT_VERSIONS", 3)
+    monkeypatch.setattr("bns.tasks.versions.KEPT_VERSIONS", 3)
     # Tasks this small never show a real gain, so every refresh that has a source moves its task.
     monkeypatch.setattr(Refresh, "_gains", lambda *evidence: True)
     run_state_machine_as_test(

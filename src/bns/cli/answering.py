@@ -175,14 +175,17 @@ def _passes(figure: str, value: float, least: float | None) -> bool:
 
 
 def _evaluated(result: "Evaluation") -> None:
-    from bns.cli.reports import show_classes
+    from bns.cli.reports import several_labels, show_classes
+    from bns.core.label_sets import NONE_SHOWN
     from bns.data.wording import count
 
     low, high = result.interval
     show(
         f"{result.task!r} is right on {result.accuracy:.2%} of the {count(result.images, 'image')} "
         f"in {_PARTS[result.part]} (95% interval {low:.1%} to {high:.1%}).",
-        f"Balanced accuracy: {result.balanced_accuracy:.2%}.",
+        several_labels(result.mean_average_precision)
+        if result.multi_label
+        else f"Balanced accuracy: {result.balanced_accuracy:.2%}.",
     )
     if result.trained_on or result.held_out:
         show(
@@ -200,5 +203,6 @@ def _evaluated(result: "Evaluation") -> None:
     if worst := result.confusions[:_CONFUSIONS_SHOWN]:
         show("The commonest confusions:")
         show_table(
-            ("class", "taken for", "images"), ((c.label, c.predicted, c.images) for c in worst)
+            ("class", "taken for", "images"),
+            ((c.label or NONE_SHOWN, c.predicted or NONE_SHOWN, c.images) for c in worst),
         )

@@ -17,6 +17,7 @@ from bns.cli.looking import audit, embed, explain, suggest
 from bns.cli.page import report
 from bns.cli.progress import watching
 from bns.cli.terminal import show, show_json, tell
+from bns.cli.tuning import rename, threshold
 from bns.core.errors import ON_COMMAND_LINE
 
 _REFUSED = 3
@@ -146,7 +147,7 @@ def learn(
 
 app.command()(predict)
 app.command()(evaluate)
-for _command in audit, suggest, explain, embed:
+for _command in threshold, audit, suggest, explain, embed, rename:
     app.command()(_command)
 
 

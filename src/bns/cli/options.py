@@ -56,6 +56,9 @@ _READ_OPTIONS = {
     ),
     "image_column": _reading(str | None, "The column of images in a table."),
     "label_column": _reading(str | None, "The column of labels, or one-hot columns as a,b,c."),
+    "multi_label": _reading(
+        bool | None, "Whether an image has several labels, where the data does not make that plain."
+    ),
     "class_names": _reading(
         str | None, "exact keeps every spelling apart; merged joins all that differ in letter case."
     ),

@@ -7,9 +7,11 @@ from typer import Argument, Option
 
 import bns
 from bns.cli import options as o
+from bns.cli.progress import watching
 from bns.cli.terminal import show
 
 
+@o.reads_data(without=("group",))
 def report(
     folder: Annotated[
         Path,
@@ -17,7 +19,14 @@ def report(
     ],
     out: Annotated[Path, Argument(metavar="OUT.html", help="The page to write.")],
     images: Annotated[bool, Option(help="Show a model's worst mistakes as thumbnails.")] = True,
+    test: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Show one task's answers to these labelled images."),
+    ] = None,
+    task: Annotated[str | None, Option(help="The task that --test is for.")] = None,
     device: o.Device = None,
+    *,
+    read: "bns.ReadOptions",
 ) -> None:
     """Write one self-contained page about a model, or about a benchmark's results."""
     from bns.bench.page import stream_folders, write_report
@@ -25,5 +34,7 @@ def report(
     if stream_folders(folder):
         write_report(folder, out)
     else:
-        bns.Model(folder, device=device).report(out, images=images)
+        with watching() as listener:
+            opened = bns.Model(folder, device=device, listener=listener)
+            opened.report(out, images=images, test=test, task=task, read=read)
     show(f"Wrote {out}.")

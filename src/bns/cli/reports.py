@@ -88,6 +88,7 @@ def inspected(summary: results.Summary) -> None:
             f"{len(task.classes):,} classes ({some(task.classes, 8)}), "
             f"held-out accuracy {_share(task.held_out_accuracy, task.held_out_images)}",
             *_route(task.name, task.network, task.image_size, task.licence, task.plan),
+            *_thresholds(task),
             f"  {task.parameters:,} parameters, {task.shared_parameters:,} of them shared",
             "",
         )
@@ -98,6 +99,15 @@ def inspected(summary: results.Summary) -> None:
         f"Live size {decimal(summary.live_bytes)}; on disk {decimal(summary.disk_bytes)}, "
         "with remembered images and earlier versions.",
     )
+
+
+def _thresholds(task: results.TaskSummary) -> list[str]:
+    lines = ["  An image may have any number of its classes."] * task.multi_label
+    return lines + [
+        f"  {one.name!r} is chosen from a probability of {one.probability:.3g}"
+        + (f", for a recall of {100 * one.recall:g}%" if one.recall else "")
+        for one in task.thresholds
+    ]
 
 
 def history(versions: Sequence[results.VersionSummary]) -> None:
@@ -138,6 +148,11 @@ def exported(result: results.Exported) -> None:
         show(f"Licence of its pretrained weights: {result.licence}")
 
 
+def several_labels(mean_average_precision: float | None) -> str:
+    mean = "unknown" if mean_average_precision is None else f"{mean_average_precision:.1%}"
+    return f"An image counts as right if all its labels are. Mean average precision: {mean}."
+
+
 def show_classes(classes: Sequence[results.ClassFigures]) -> None:
     def percent(share: float | None) -> str:
         return "too few" if share is None else f"{share:.1%}"
@@ -162,7 +177,9 @@ def _built(result: results.Learned) -> None:
         f"  Held-out accuracy: {_share(result.held_out_accuracy, result.held_out_images)} "
         f"(95% interval {low:.1%} to {high:.1%})."
     )
-    if result.balanced_accuracy is not None:
+    if result.multi_label:
+        show(f"  {several_labels(result.mean_average_precision)}")
+    elif result.balanced_accuracy is not None:
         show(
             f"  Balanced accuracy: {result.balanced_accuracy:.1%}. Always naming the commonest "
             f"class would be right on {result.majority_accuracy:.1%} of the images."

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 
 ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 _FLAG = re.compile(r"`[^`]*`|(?<![^\s(])--([a-z][a-z-]*[a-z])(?![\w/]|\.\w)(?: ('[^']*'))?")
-_ARGUMENTS = {"set": "settings", "method": "methods"}
+_ARGUMENTS = {"set": "settings", "method": "methods", "class": "classes"}
 """Those that are not named as their flags are."""
 
 
@@ -15,6 +15,8 @@ def for_caller(message: str) -> str:
     def argument(flag: re.Match[str]) -> str:
         if not flag[1]:  # A whole command, to be typed as it stands.
             return flag[0]
+        if flag[1].endswith("multi-label"):
+            return f"`multi_label={flag[1] == 'multi-label'}`"
         name = _ARGUMENTS.get(flag[1], flag[1].replace("-", "_"))
         return f"`{name}={flag[2]}`" if flag[2] else f"`{name}`"
 

@@ -54,6 +54,8 @@ class Version:
     """On the images that were answered by a network that had not been trained on them."""
     per_class: tuple[ClassScore, ...] = ()
     """The same for each of the head's classes. Format 1 lacks it."""
+    mean_average_precision: float | None = None
+    """Of a multi-label task, whose `held_out` counts the images with every label right."""
     out_of_fold: Digest | None = None
     """Cross-validated logits for the training images, if those were part of the score."""
     familiarity: Digest | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
@@ -14,6 +15,8 @@ Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 """The SHA-256 of a stored file, which is also its name."""
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+USUAL_THRESHOLD = 0.5
 
 Arrays = dict[str, NDArray[Any]]
 Lookup = Callable[[Digest], Arrays]
@@ -73,7 +76,21 @@ class Head:
     """The earlier layers, by depth, that a patch head reads too. A linear head has none."""
     multi_label: bool = False
     """Whether each class is a yes or a no of its own."""
+    slopes: tuple[Annotated[float, Meta(gt=0)], ...] = ()
+    intercepts: tuple[float, ...] = ()
+    """These two calibrate each class of a multi-label head, after Platt (1999)."""
     thresholds: tuple[Threshold, ...] = ()
+
+    def calibrated(self, values: NDArray[Any], *, shift: bool = True) -> NDArray[Any]:
+        """Logits or biases, with classes on the last axis. Weights are scaled without `shift`."""
+        values = values / self.temperature
+        if not self.slopes:
+            return values
+        return (values * self.slopes + np.multiply(self.intercepts, shift)).astype(values.dtype)
+
+    def with_threshold(self, new: Threshold) -> "Head":
+        others = (one for one in self.thresholds if one.name != new.name)
+        return replace(self, thresholds=(*others, new))
 
     def shared_rows(self, classes: Sequence[str]) -> tuple[list[int], list[int]]:
         """For the classes that this head has too: their rows in `classes`, and their rows here."""

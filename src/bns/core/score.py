@@ -1,11 +1,14 @@
 """An accuracy that remembers how many images it rests on."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bns.core.label_sets import Labels, counts, split
 from bns.core.route import Count
 
 _Z_95 = 1.96
@@ -52,9 +55,27 @@ class Score:
 
 
 def score_classes(
-    targets_N: NDArray[np.integer], answers_N: NDArray[np.integer], classes: int
+    labels: Labels, answers: Labels, classes: Iterable[str], multi_label: bool
 ) -> tuple[ClassScore, ...]:
-    counted = targets_N[targets_N == answers_N], targets_N, answers_N
-    return tuple(
-        map(ClassScore, *(np.bincount(one, minlength=classes).tolist() for one in counted))
+    right = Counter(
+        name
+        for label, answer in zip(labels, answers, strict=True)
+        for name in {*split(label, multi_label)} & {*split(answer, multi_label)}
     )
+    labelled, answered = counts(labels, multi_label), counts(answers, multi_label)
+    return tuple(ClassScore(right[name], labelled[name], answered[name]) for name in classes)
+
+
+def average_precisions(
+    has_NC: NDArray[np.bool_], probabilities_NC: NDArray[np.floating]
+) -> list[float | None]:
+    """None for a class without images."""
+    from sklearn.metrics import average_precision_score
+
+    pairs = zip(has_NC.T, probabilities_NC.T, strict=True)
+    return [float(average_precision_score(*pair)) if pair[0].any() else None for pair in pairs]
+
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None

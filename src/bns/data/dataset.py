@@ -5,25 +5,26 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from bns.core.errors import DataError
+from bns.core.label_sets import SEPARATOR, join
 from bns.core.limits import MAX_CLASSES
 from bns.data.discover.readings import discover, read_frame
 from bns.data.files import Tree, existing
 from bns.data.formats.frames import frame_table
 from bns.data.groups import find_groups
-from bns.data.labels import class_name, class_order
+from bns.data.labels import NO_LABEL, SeveralLabelsError, class_name, class_order
 from bns.data.limits import check_count
 from bns.data.listing import Listing
-from bns.data.memory import read_dataset, read_pair
+from bns.data.memory import Given, read_dataset, read_pair
 from bns.data.parts import part_named
 from bns.data.samples import Part, Parts, Reading, ReadOptions, Request, Sample
 from bns.data.spelling import matching, one_name_each
-from bns.data.unclear import read_or_offer, summary
+from bns.data.unclear import Found, read_or_offer, summary
 from bns.data.wording import left_out, some
 
 
@@ -46,6 +47,8 @@ class Dataset:
     """Never empty, nor is any part. Either "all" alone, or some of the other three."""
     notes: tuple[str, ...]
     """How the data was read, and then what was left out and why."""
+    multi_label: bool = False
+    """If so, each label is a set, as `core.label_sets` writes it."""
 
 
 @contextmanager
@@ -74,33 +77,52 @@ def open_dataset(
             read = partial(read_frame, table, here)
         else:
             is_pair = isinstance(data, tuple) and len(data) == 2
-            samples = read_pair(*data) if is_pair else read_dataset(data)  # type: ignore[misc]
-            read = partial(_in_memory, samples)
-        parts, notes = read_or_offer(lambda chosen: _parts(read(chosen), chosen, origin), request)
+            given = read_pair(*data) if is_pair else read_dataset(data)  # type: ignore[misc]
+            read = partial(_in_memory, given)
+        parts, notes, multi_label = read_or_offer(partial(_parts, read, origin), request)
         if options.group is not None:
             parts = find_groups(parts, options.group, root, notes)
-        listings = {part: Listing(origin, members) for part, members in parts.items()}
-        yield Dataset(name, listings, tuple(notes))
+        listings = {part: Listing(origin, members, multi_label) for part, members in parts.items()}
+        yield Dataset(name, listings, tuple(notes), multi_label)
 
 
-def _in_memory(samples: list[Sample], request: Request) -> Reading:
+def _in_memory(given: Given, request: Request) -> Reading:
     if request.include or request.exclude or request.labels:
         raise DataError("--include, --exclude and --labels choose among files. Leave them out.")
-    return Reading(samples, "the labels given")
+    return Reading(given.labelled(request.multi_label), "the labels given")
 
 
-def _parts(reading: Reading, request: Request, origin: str) -> tuple[Parts, list[str]]:
-    check_count(origin, len(reading.samples))
+def _parts(read: Callable[[Request], Reading], origin: str, request: Request) -> Found:
+    try:
+        reading = read(request)
+    except SeveralLabelsError:
+        reading = read(request := replace(request, multi_label=True))
+    multi_label = bool(request.multi_label)
+    check_count(origin, len({s.name for s in reading.samples} if multi_label else reading.samples))
     notes = list(reading.notes)
     parts = _labelled_parts(one_name_each(reading.samples, request, notes), origin, notes)
     if request.classes is not None:
-        parts = _keep_classes(parts, request.classes, origin)
+        parts = _keep_classes(parts, request.classes, origin, multi_label)
     if len(classes := _classes(*parts.values())) > MAX_CLASSES:
         raise DataError(
             f"{origin} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check that the labels are class names, or divide the task."
         )
-    return parts, [f"Read {summary(parts)}, from {reading.source}.", *notes]
+    if multi_label:
+        parts = {part: _with_label_sets(samples, origin) for part, samples in parts.items()}
+    notes.insert(0, f"Read {summary(parts, multi_label)}, from {reading.source}.")
+    return Found(parts, notes, multi_label)
+
+
+def _with_label_sets(samples: list[Sample], origin: str) -> list[Sample]:
+    """Each image once, with all its labels."""
+    firsts, names = dict[str, Sample](), defaultdict(set)
+    for sample in samples:
+        firsts.setdefault(sample.name, sample)
+        names[sample.name] |= {sample.label} - {NO_LABEL}
+    if odd := [name for name in _classes(samples) if SEPARATOR in name]:
+        raise DataError(f"{origin}: {SEPARATOR!r} sets labels apart. Rename the label {odd[0]!r}.")
+    return [one._replace(label=join(names[name]) or NO_LABEL) for name, one in firsts.items()]
 
 
 def _task_name(path: Path) -> str | None:
@@ -112,7 +134,7 @@ def _task_name(path: Path) -> str | None:
 
 
 def _classes(*parts: list[Sample]) -> set[str]:
-    return {sample.label for samples in parts for sample in samples if sample.label}
+    return {sample.label for samples in parts for sample in samples if sample.label} - {NO_LABEL}
 
 
 def _labelled_parts(samples: list[Sample], origin: str, notes: list[str]) -> Parts:
@@ -131,7 +153,8 @@ def _labelled_parts(samples: list[Sample], origin: str, notes: list[str]) -> Par
     learned = _classes(parts.get("train", []))
     for part in "val", "test":
         # As with test/unknown/*.jpg, where the folder is only there to please a loader.
-        if learned and part in parts and learned.isdisjoint(theirs := _classes(parts[part])):
+        theirs = _classes(parts.get(part, []))
+        if learned and theirs and learned.isdisjoint(theirs):
             del parts[part]
             notes.append(
                 f"Left out the {part} part: the train part has none of its classes "
@@ -140,7 +163,7 @@ def _labelled_parts(samples: list[Sample], origin: str, notes: list[str]) -> Par
     return {part: parts[part] for part in ("all", "train", "val", "test") if part in parts}
 
 
-def _keep_classes(parts: Parts, classes: Iterable[str], origin: str) -> Parts:
+def _keep_classes(parts: Parts, classes: Iterable[str], origin: str, multi_label: bool) -> Parts:
     present = _classes(*parts.values())
     wanted = {matching(class_name(name, "--classes") or "", present) for name in classes}
     if not wanted or wanted - present:
@@ -148,5 +171,10 @@ def _keep_classes(parts: Parts, classes: Iterable[str], origin: str) -> Parts:
             f"{origin} has no class {some(class_order(wanted - present)) or 'without a name'}. "
             f"Choose among: {some(class_order(present), 20)}."
         )
+    if multi_label:  # An image without any of them is still an example of their absence.
+        return {
+            part: [s if s.label in wanted else s._replace(label=NO_LABEL) for s in samples]
+            for part, samples in parts.items()
+        }
     kept = {part: [s for s in samples if s.label in wanted] for part, samples in parts.items()}
     return {part: samples for part, samples in kept.items() if samples}

@@ -20,6 +20,22 @@ _MOST_GRADES = 20
 """Up to this many repeated values, such as 0.5, 1.0 and 1.5, are grades and so classes."""
 
 
+class _NoLabel(str):
+    """The empty set of labels. Unlike None, it is an answer, and so counts as true."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return True
+
+
+NO_LABEL = _NoLabel()
+
+
+class SeveralLabelsError(Exception):
+    """The data is plainly multi-label, and is to be read again as that from the start."""
+
+
 def class_order(labels: Iterable[str]) -> tuple[str, ...]:
     """The distinct names in natural order, so that "2" comes before "10"."""
 
@@ -32,8 +48,8 @@ def class_order(labels: Iterable[str]) -> tuple[str, ...]:
 
 def class_name(value: object, where: object, names: ClassNames = ()) -> str | None:
     """A label as text, or None for no label. A whole number is looked up in `names`, if any."""
-    if isinstance(value, list | tuple):
-        return class_name(_only_label(value, where), where, names)
+    if isinstance(value, list | tuple) and len(value) == 1:
+        return class_name(value[0], where, names)
     if value is None or value != value:  # NaN
         return None
     if isinstance(value, float):
@@ -59,12 +75,41 @@ def class_name(value: object, where: object, names: ClassNames = ()) -> str | No
     return None if not name or _SPREADSHEET_ERROR.fullmatch(name) else name
 
 
-def _only_label(values: Sequence[object], where: object) -> object:
-    if len(values) == 1:
-        return values[0]
-    if all(value in (0, 1) for value in values) and values.count(1) <= 1:
-        return values.index(1) if 1 in values else None
-    raise multi_label(where, values)
+def name_labels(
+    rows: Sequence[Sequence[object] | None],
+    where: object,
+    names: ClassNames,
+    multi_label: bool | None,
+    choices: Sequence[Choice] = (),
+) -> list[list[str]]:
+    """Each row's labels as text. A row that is None has not been labelled.
+
+    `choices` are the ways to read the rows as one label each, if they have several.
+    """
+    named = [
+        [*dict.fromkeys(filter(None, (class_name(v, where, names) for v in row or ())))]
+        for row in rows
+    ]
+    if multi_label:
+        return [its or [NO_LABEL] * (row is not None) for row, its in zip(rows, named, strict=True)]
+    if several := next((its for its in named if len(its) > 1), None):
+        if multi_label is None:
+            raise SeveralLabelsError
+        raise UnclearError(
+            f"{where} gives an image several labels ({some(several, 8)}). "
+            "Keep one for each image, or leave out --no-multi-label.",
+            choices,
+        )
+    return named
+
+
+def from_flags(rows: Sequence[Any]) -> list[Any]:
+    """Rows of 0 and 1 that are all as long become the places of their ones. Others stay."""
+    given = [row for row in rows if row is not None]
+    lengths = {len(row) for row in given}
+    if len(lengths) != 1 or max(lengths) < 2 or any(v not in (0, 1) for r in given for v in r):
+        return list(rows)
+    return [row and [place for place, flag in enumerate(row) if flag] for row in rows]
 
 
 def labels_in(cell: Any) -> Sequence[object]:
@@ -77,13 +122,16 @@ def labels_in(cell: Any) -> Sequence[object]:
     return cell if isinstance(cell, list | tuple) else [cell]
 
 
-def check_written_labels(names: Collection[str], rows: int, where: object, tags: bool) -> None:
-    """Refuses a column's distinct names if they are measurements, or join several labels."""
+def check_written_labels(names: Collection[str], rows: int, where: object) -> None:
+    """Refuses a column's distinct names if they are measurements."""
     numbers = [name for name in names if NUMBER.fullmatch(name)]
     is_varied = len(numbers) > min(_MOST_GRADES, max(2, rows / 2))
     if is_varied and any(re.search(r"[.,]\d*[1-9]", number) for number in numbers):
         raise _continuous(where, numbers)
 
+
+def look_joined(names: Collection[str], tags: bool) -> list[str]:
+    """Those of a column's distinct names that may each be several labels."""
     # In "fox, red" and "fox, grey", what follows a comma never comes first.
     firsts = {name.partition(",")[0].strip() for name in names}
     joined = [
@@ -103,17 +151,25 @@ def check_written_labels(names: Collection[str], rows: int, where: object, tags:
         if (len(own) > 1 and (tags or all(word in names for word in own)))
         or (len(own) > 2 and any(own - {word} in words for word in own))
     ]
-    if joined or len(longer) > 1:
-        raise multi_label(where, [*joined, *longer][:1], [{"class_names": "exact"}])
+    return [*joined, *longer] if joined or len(longer) > 1 else []
 
 
-def multi_label(
-    where: object, example: Collection[object], choices: Sequence[Choice] = ()
-) -> UnclearError:
+def split_cells(cells: Sequence[str], known: Collection[str], tags: bool) -> list[list[str]]:
+    """At the first kind of separator that the column has. A class of the task stays whole."""
+    new, names = {*cells} - {*known}, {*cells, *known}
+    marks = [mark for mark in ";|," if any(mark in cell for cell in new)]
+    # A space is more often part of a name.
+    spaced = (cell.split() for cell in new if " " in cell)
+    if tags or look_joined(names, tags) or any(map(names.issuperset, spaced)):
+        marks.append(" ")
+    return [cell.strip("[]").split(marks[0]) if marks and cell in new else [cell] for cell in cells]
+
+
+def one_or_several(where: object, example: str, known: Collection[str]) -> UnclearError:
+    """A stored task that is asked this has one label for each image."""
     return UnclearError(
-        f"{where} is multi-label: it gives an image several labels ({some(example, 8)}). "
-        "bns learns one class for each image; keep one, or make a task for each label.",
-        choices,
+        f"{where} may be multi-label: {example}.",
+        [*[{"multi_label": True}] * (not known), {"multi_label": False}],
     )
 
 

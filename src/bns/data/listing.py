@@ -1,7 +1,7 @@
 """Labelled images that are known by name, and decoded when asked for."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
+from bns.core import label_sets
 from bns.core.errors import DataError
 from bns.core.images import (
     FULL_RANGE,
@@ -37,6 +38,10 @@ _COLOUR_NOISE = 3
 """Lossy formats move the channels of a grey pixel apart by about this much."""
 
 
+def is_photo_size(side: int) -> bool:
+    return side > _LARGEST_THUMBNAIL
+
+
 @dataclass(frozen=True)
 class Survey:
     grey: bool
@@ -47,7 +52,7 @@ class Survey:
 
     @property
     def photos(self) -> bool:
-        return self.side > _LARGEST_THUMBNAIL
+        return is_photo_size(self.side)
 
 
 @dataclass(frozen=True)
@@ -74,16 +79,16 @@ class Loaded:
 class Listing:
     """Usable while the dataset that it came from is open."""
 
-    def __init__(self, origin: str, samples: Sequence[Sample]) -> None:
+    def __init__(self, origin: str, samples: Sequence[Sample], multi_label: bool = False) -> None:
         self._origin = origin
-        self.samples = samples
+        self.samples, self._multi_label = samples, multi_label
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def counts(self) -> dict[str, int]:
         """The number of images listed for each class, in class order."""
-        counts = Counter(sample.label for sample in self.samples if sample.label)
+        counts = label_sets.counts((s.label for s in self.samples if s.label), self._multi_label)
         return {name: counts[name] for name in class_order(counts)}
 
     def survey(self) -> Survey:
@@ -131,7 +136,9 @@ class Listing:
                     release()
 
         labels = np.array([sample.label for sample in kept], dtype=object)
-        present = set(labels)
+        if self._multi_label:
+            labels = _of_all_copies(labels, hashes[: len(kept)])
+        present = label_sets.counts(labels, self._multi_label)
         if lost := [name for name, n in self.counts().items() if n > 1 and name not in present]:
             raise DataError(
                 f"{self._origin}: no image of class {some(lost)} can be read: {some(skipped)}. "
@@ -156,6 +163,14 @@ class Listing:
             f"{self._origin}: at least {len(skipped):,} of {count(len(self), 'image')} cannot be "
             f"read: {some(skipped)}. Convert, repair or remove them."
         )
+
+
+def _of_all_copies(labels: label_sets.Labels, hashes: NDArray[np.bytes_]) -> label_sets.Labels:
+    """A picture that lies in several class folders has all their labels."""
+    names = defaultdict(list)
+    for key, label in zip(hashes.tolist(), labels, strict=True):
+        names[key] += label_sets.split(label)
+    return np.array([label_sets.join(names[key]) for key in hashes.tolist()], object)
 
 
 def _group_numbers(samples: list[Sample], hashes: NDArray[np.bytes_]) -> NDArray[np.int64] | None:

@@ -4,20 +4,41 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from PIL import Image
 
 from bns.core.errors import DataError
+from bns.core.label_sets import split
 from bns.data.files import File
-from bns.data.labels import ClassNames, class_name
+from bns.data.labels import ClassNames, from_flags, name_labels
 from bns.data.limits import MAX_LOADED_BYTES, check_bytes, check_count
 from bns.data.prepare import UnreadableError
 from bns.data.samples import Sample, Source
 
 
-def read_pair(images: Any, labels: Any) -> list[Sample]:
+class Given(NamedTuple):
+    """Images, and their labels as they came: an iterator can be read only once."""
+
+    samples: list[Sample]
+    values: list[Any]
+    where: str
+    names: ClassNames = ()
+
+    def labelled(self, multi_label: bool | None) -> list[Sample]:
+        rows = from_flags([v if v is None or isinstance(v, list) else [v] for v in self.values])
+        if multi_label:  # As `predict` joins them.
+            rows = [
+                split(v) if isinstance(v, str) else r
+                for v, r in zip(self.values, rows, strict=True)
+            ]
+        named = name_labels(rows, self.where, self.names, multi_label)
+        pairs = zip(self.samples, named, strict=True)
+        return [one._replace(label=label) for one, its in pairs for label in its or [None]]
+
+
+def read_pair(images: Any, labels: Any) -> Given:
     if not all(map(_has_rows, (images, labels))):
         raise DataError("A pair must be (images, labels), each an array, a tensor or a list.")
     if len(images) != len(labels):
@@ -26,42 +47,40 @@ def read_pair(images: Any, labels: Any) -> list[Sample]:
             "Give a pair (images, labels) with one label for each image."
         )
     check_count("The array", len(images))
-    rows = zip(as_array(images), as_array(labels), strict=True)
-    return [
-        sample_of(image, f"images[{row}]", label_of(label, f"labels[{row}]"))
-        for row, (image, label) in enumerate(rows)
-    ]
+    samples = [sample_of(image, f"images[{row}]") for row, image in enumerate(as_array(images))]
+    return Given(samples, [*map(_plain, as_array(labels))], "The list of labels")
 
 
-def read_dataset(dataset: Any) -> list[Sample]:
+def read_dataset(dataset: Any) -> Given:
     names = _class_names(dataset)
 
-    def labelled(row: int, item: Any) -> Sample:
+    def unpacked(row: int, item: Any) -> tuple[Sample, Any]:
         name = f"dataset[{row}]"
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise DataError(f"{name} is a {type(item).__name__}. It must be (image, label).")
-        # The image goes first: its shape gives away a loader that yields whole batches.
-        return sample_of(item[0], name)._replace(label=label_of(item[1], name, names))
+        return sample_of(item[0], name), _plain(item[1])
 
-    def fetch_again(row: int, label: str | None) -> Source:
-        sample = labelled(row, _item(dataset, row))
-        if sample.label != label:
+    def fetch_again(row: int, label: Any) -> Source:
+        sample, now = unpacked(row, _item(dataset, row))
+        if now != label:
             raise DataError(f"{sample.name} changes its label between reads. Make it fixed.")
         return sample.fetch()
 
+    labels = []
     samples = []
     held = 0
     for row, item in enumerate(items(dataset)):
-        sample = labelled(row, item)
+        sample, label = unpacked(row, item)
+        labels.append(label)
         if hasattr(dataset, "__iter__"):  # It may not be able to start again.
             source = sample.fetch()
             held += np.asarray(source).nbytes
             check_bytes("The dataset", held, MAX_LOADED_BYTES)
             check_count("The dataset", row + 1)
         else:  # Holding every photo at full size could fill the memory.
-            sample = sample._replace(fetch=partial(fetch_again, row, sample.label))
+            sample = sample._replace(fetch=partial(fetch_again, row, label))
         samples.append(sample)
-    return samples
+    return Given(samples, labels, "The dataset", names)
 
 
 def items(dataset: Any) -> Iterator[Any]:
@@ -128,9 +147,11 @@ def _channels_last(image: Any, name: str) -> np.ndarray:
     )
 
 
-def label_of(value: Any, where: str, names: ClassNames = ()) -> str | None:
-    value = as_array(value)
-    return class_name(value.tolist() if isinstance(value, np.ndarray) else value, where, names)
+def _plain(label: Any) -> Any:
+    """As Python's own values, and any collection as a list."""
+    label = as_array(label)
+    label = label.tolist() if isinstance(label, np.ndarray) else label
+    return [*map(_plain, label)] if isinstance(label, list | tuple | set | frozenset) else label
 
 
 def _class_names(dataset: Any) -> ClassNames:

@@ -29,6 +29,8 @@ class ReadOptions:
     """Globs of the only images and data files to read."""
     exclude: str | Sequence[str] = ()
     """Globs of files to leave out."""
+    multi_label: bool | None = None
+    """Whether an image has any number of labels. None takes them so where the data is plain."""
     class_names: str | None = None
     """How spellings of a name count: "exact" keeps all apart, and "merged" joins all."""
     encoding: str | None = None
@@ -56,6 +58,7 @@ class Request(ReadOptions):
 class Sample(NamedTuple):
     name: str
     label: str | None
+    """A reader gives an image with several labels once for each, and `open_dataset` joins them."""
     fetch: Callable[[], Source]
     """Called from one thread, and in order, so that readers need no locks."""
     part: Part = "all"

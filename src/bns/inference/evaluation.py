@@ -9,23 +9,25 @@ import numpy as np
 from bns.core.errors import DataError, ModelError
 from bns.core.events import Context
 from bns.core.images import Images
+from bns.core.label_sets import counts, multi_hot
 from bns.core.records import Task
-from bns.core.score import ClassScore, Score
-from bns.data import Dataset, Part, class_order, skipped_notes
+from bns.core.score import Score, average_precisions, mean_of_known, score_classes
+from bns.data import Dataset, Loaded, Part, class_order, skipped_notes
 from bns.data.duplicates import find_copies
 from bns.data.wording import some
 from bns.inference.predictor import Predictor
-from bns.networks.decision import decide
+from bns.networks.decision import Decided, decide
 from bns.results import ClassFigures, Confusion, Evaluation, Mistake
 from bns.store import Snapshot
 from bns.store.replay import ReplayBuffer, on_side
 
+Tested = tuple[Part, Loaded, Decided]
 _PREFERENCE: tuple[Part, ...] = ("test", "val", "all", "train")
 
 
-def evaluate(
+def answer_test_part(
     snapshot: Snapshot, task: Task, dataset: Dataset, predictor: Predictor, context: Context
-) -> Evaluation:
+) -> Tested:
     route = task.version.route
     head = predictor.load(route, snapshot.arrays)
     part = next(part for part in _PREFERENCE if part in dataset.parts)
@@ -36,14 +38,24 @@ def evaluate(
         context.say(note)
     if unknown:
         context.say(f"The task has no class {some(unknown)}, so those images count as mistakes.")
+    return part, loaded, decide(route.head, predictor.outputs(head, loaded.images.pixels))
 
-    images = loaded.images
-    decided = decide(route.head, predictor.outputs(head, images.pixels))
+
+def evaluate(
+    snapshot: Snapshot, task: Task, dataset: Dataset, predictor: Predictor, context: Context
+) -> Evaluation:
+    part, loaded, decided = answer_test_part(snapshot, task, dataset, predictor, context)
+    head, images = task.version.route.head, loaded.images
     answers, confidence_N = decided.labels_N, decided.confidence_N
     pairs = Counter(zip(images.labels, answers, strict=True))
-    labelled, answered = Counter(images.labels), Counter(answers)
-    scores = {c: ClassScore(pairs[c, c], labelled[c], answered[c]) for c in class_order(labelled)}
-    score = Score(sum(one.correct for one in scores.values()), len(images))
+    classes = class_order(counts(images.labels, head.multi_label))
+    scores = score_classes(images.labels, answers, classes, head.multi_label)
+    score, precisions = Score(int((images.labels == answers).sum()), len(images)), {}
+    if head.multi_label:
+        each = average_precisions(multi_hot(images.labels, head.classes), decided.probabilities_NC)
+        precisions = dict(zip(head.classes, each, strict=True))
+    per_class = tuple(map(ClassFigures.of, classes, scores, map(precisions.get, classes)))
+    recall = mean_of_known(one.recall for one in per_class)
     trained_on, held_out, fully_checked = _overlap(snapshot, task, images)
     return Evaluation(
         task=task.name,
@@ -52,11 +64,13 @@ def evaluate(
         images=score.images,
         accuracy=score.accuracy,
         interval=score.interval,
-        balanced_accuracy=float(np.mean([one.correct / one.images for one in scores.values()])),
+        balanced_accuracy=score.accuracy if recall is None else recall,
+        multi_label=head.multi_label,
+        mean_average_precision=mean_of_known(precisions.values()),
         trained_on=trained_on,
         held_out=held_out,
         fully_checked=fully_checked,
-        per_class=tuple(ClassFigures.of(*one) for one in scores.items()),
+        per_class=per_class,
         confusions=tuple(
             Confusion(label=label, predicted=answer, images=count)
             for (label, answer), count in sorted(pairs.items(), key=lambda p: (-p[1], p[0]))

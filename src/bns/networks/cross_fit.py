@@ -13,6 +13,7 @@ from bns.networks.patch_head import MEMBERS, PatchHead
 from bns.training.batches import batches
 from bns.training.fit import fit
 from bns.training.hardware import mixed_precision
+from bns.training.objective import are_right
 from bns.training.recipe import Recipe
 
 _PENALTY = 0.1
@@ -39,8 +40,8 @@ def cross_fit(
     # overfit it, and undo what the images that are gone have taught.
     settled_N = seen_N
     if seen_N.any():
-        answers_N = over_rows(lambda x: head.eval()(x.to(head.bias.device)), features_NF).argmax(1)
-        settled_N = seen_N & (answers_N == targets_N)
+        logits_NC = over_rows(lambda x: head.eval()(x.to(head.bias.device)), features_NF)
+        settled_N = seen_N & torch.from_numpy(are_right(logits_NC.numpy(), targets_N.numpy()))
     pooled_NF = over_rows(torch.clone, features_NF[:, : head.pooled.in_features])
     pooled_NC = _fit_pooled(head, pooled_NF, targets_N, folds_N, settled_N)
     _fit_members(head, features_NF, targets_N, folds_N, settled_N, recipe, report)
@@ -64,7 +65,10 @@ def _fit_pooled(
     """Ridge regression on what the present weights leave unexplained."""
     layer = head.pooled
     start_NC = pooled_NF @ layer.weight.cpu().T + layer.bias.cpu()
-    residuals_NC = _RIDGE_LOGIT * one_hot(targets_N, start_NC.shape[1]) - start_NC
+    if multi_label := targets_N.ndim == 2:  # Yes leads no by as much as a class leads another.
+        residuals_NC = _RIDGE_LOGIT * (2 * targets_N - 1) - start_NC
+    else:
+        residuals_NC = _RIDGE_LOGIT * one_hot(targets_N, start_NC.shape[1]) - start_NC
     residuals_NC[settled_N] = 0
 
     def solve(rows_N: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,7 +77,10 @@ def _fit_pooled(
         # One image's worth of the usual variance, as few images can make a feature seem constant.
         scale_F = ((variance_F + variance_F.mean() / len(x_RF)) * len(variance_F) + 1e-6).sqrt()
         # Halfway to equal classes. All the way would cost accuracy, and find no more rare images.
-        shares_R = normalize(targets_R.bincount().rsqrt()[targets_R], p=1, dim=0)
+        weights_R = (
+            torch.ones(len(x_RF)) if multi_label else targets_R.bincount().rsqrt()[targets_R]
+        )
+        shares_R = normalize(weights_R, p=1, dim=0)
         mean_F, mean_C = shares_R @ x_RF, shares_R @ y_RC
         roots_R1 = (shares_R[:, None] * len(x_RF)).sqrt()
         x_RF = x_RF.sub_(mean_F).div_(scale_F).mul_(roots_R1)
@@ -116,22 +123,30 @@ def _fit_members(
 ) -> None:
     device, rows_N = head.weight.device, torch.arange(len(targets_N))
     teaches_NM = folds_N[:, None] != torch.arange(MEMBERS)
-    labels_NC = one_hot(targets_N, len(head.bias))
+    multi_label = targets_N.ndim == 2
+
+    def as_choices(logits_NMC: Tensor) -> Tensor:
+        """(images, members, choices, options): one among classes, or a yes or no for each."""
+        if multi_label:
+            return torch.stack([torch.zeros_like(logits_NMC), logits_NMC], 3)
+        return logits_NMC[:, :, None]
+
+    labels_NKO = one_hot(targets_N.view(len(rows_N), -1), 2 if multi_label else len(head.bias))
     # The logit adjustment of Menon et al. (2021) makes every class as likely as any. Weighting a
     # rare class would not, once its few images are all answered right.
-    offsets_MC = (teaches_NM.T.float() @ labels_NC.float()).clamp_min(1).log()
-    wanted_NMC = labels_NC[:, None].float().repeat(1, MEMBERS, 1)
+    offsets_MKO = torch.tensordot(teaches_NM.T.float(), labels_NKO.float(), 1).clamp_min(1).log()
+    wanted_NMKO = labels_NKO[:, None].float().repeat(1, MEMBERS, 1, 1)
     if settled_N.any():
-        present_NMC = _members(head, features_NF)[settled_N] + offsets_MC
-        is_new_C = labels_NC[settled_N].sum(0) == 0
-        wanted_NMC[settled_N] = present_NMC.masked_fill(is_new_C, -math.inf).softmax(2)
+        present_NMKO = as_choices(_members(head, features_NF)[settled_N]) + offsets_MKO
+        is_new_KO = labels_NKO[settled_N].sum(0) == 0
+        wanted_NMKO[settled_N] = present_NMKO.masked_fill(is_new_KO, -math.inf).softmax(3)
 
     def loss(rows_B: Tensor, _: Tensor) -> Tensor:
         logits_BMC = head.members(features_NF[rows_B].to(device).float()).float()
         release()
-        log_p_BMC = (logits_BMC + offsets_MC.to(device)).log_softmax(2)
-        wanted_BMC = wanted_NMC[rows_B] * teaches_NM[rows_B, :, None]
-        return -(wanted_BMC.to(device) * log_p_BMC).sum() / len(rows_B)
+        log_p_BMKO = (as_choices(logits_BMC) + offsets_MKO.to(device)).log_softmax(3)
+        wanted_BMKO = wanted_NMKO[rows_B] * teaches_NM[rows_B, :, None, None]
+        return -(wanted_BMKO.to(device) * log_p_BMKO).sum() / len(rows_B)
 
     # Clipping them together would tell each member something of the fold that it leaves out.
     recipe, steps = replace(recipe, max_gradient_norm=math.inf), recipe.steps(len(rows_N))

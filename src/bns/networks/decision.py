@@ -8,10 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from bns.core.label_sets import from_multi_hot
-from bns.core.route import Head
-
-USUAL_THRESHOLD = 0.5
-"""Of a label in a multi-label task."""
+from bns.core.route import USUAL_THRESHOLD, Head
 
 
 class Decision(nn.Module):

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from bns.core.route import Head, Lookup
-from bns.networks.patch_head import PatchHead
+from bns.networks.patch_head import PatchHead, calibrated_arrays
 from bns.networks.state import assign
+from bns.training.objective import weighted_cross_entropy
 
 _RIDGE_PENALTIES = (0.01, 0.1, 1.0)
 """All penalties here are for features scaled to a mean squared length of one."""
@@ -18,10 +19,10 @@ _RIDGE_PENALTIES = (0.01, 0.1, 1.0)
 class LinearHead(nn.Linear):
     @staticmethod
     def load(head: Head, lookup: Lookup) -> "LinearHead":
-        """With its temperature folded in, so that its logits are calibrated."""
+        """With its calibration folded in."""
         stored = lookup(head.weights.digest)
         module = LinearHead(stored["weight"].shape[-1], len(head.classes), device="meta")
-        return assign(module, {name: array / head.temperature for name, array in stored.items()})
+        return assign(module, calibrated_arrays(head, stored))
 
     @staticmethod
     def inherit(
@@ -63,9 +64,12 @@ class LinearHead(nn.Linear):
 
         def objective() -> Tensor:
             optimiser.zero_grad()
-            logits_NC = (start_NC + x_NF @ change_CF.T + change_C) / margins_C[targets_N, None]
-            # The weight makes up for the gradient that the division takes.
-            loss = cross_entropy(logits_NC, targets_N, weights_C * margins_C)
+            logits_NC = start_NC + x_NF @ change_CF.T + change_C
+            if targets_N.ndim == 2:
+                loss = weighted_cross_entropy(logits_NC, targets_N, weights_C, 0)
+            else:  # The weight makes up for the gradient that the division takes.
+                logits_NC = logits_NC / margins_C[targets_N, None]
+                loss = cross_entropy(logits_NC, targets_N, weights_C * margins_C)
             loss = loss + penalty * change_CF.square().sum() / len(x_NF)
             loss.backward()
             return loss.detach()
@@ -86,6 +90,8 @@ def leave_one_out_accuracy(
     """Of a ridge classifier, in closed form: how well features suit a task, from few images."""
     x_NF = _centred(features_NF.cpu().double())[0]
     targets_N = targets_N.cpu()
+    if targets_N.ndim == 2:  # Each set of labels counts as a class.
+        targets_N = targets_N.unique(dim=0, return_inverse=True)[1]
     y_NC = one_hot(targets_N).double()
     # The added constant is an intercept that the penalty barely touches.
     values_N, vectors_NN = torch.linalg.eigh(x_NF @ x_NF.T + 1)

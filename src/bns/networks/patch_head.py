@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, dropout, gelu, layer_norm
 
-from bns.core.route import Head, Lookup
+from bns.core.route import Arrays, Head, Lookup
 from bns.networks.state import assign
 
 MEMBERS = 5
@@ -53,6 +53,16 @@ def _parts(outputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     return pooled, patches
 
 
+def calibrated_arrays(head: Head, stored: Arrays) -> Arrays:
+    """Of either kind of head. The rows of all but the hidden layer are classes."""
+    return {
+        name: array
+        if name.startswith("hidden")
+        else head.calibrated(array.T, shift=name == "bias").T
+        for name, array in stored.items()
+    }
+
+
 class PatchHead(nn.Module):
     def __init__(self, pooled_width: int, patch_width: int, classes: int) -> None:
         """It starts by answering nothing."""
@@ -86,13 +96,12 @@ class PatchHead(nn.Module):
 
     @staticmethod
     def load(head: Head, lookup: Lookup) -> "PatchHead":
-        """With its temperature folded in, so that its logits are calibrated."""
+        """With its calibration folded in."""
         stored = lookup(head.weights.digest)
         sizes = (stored[name].shape[-1] for name in ("pooled.weight", "hidden.weight"))
         with torch.device("meta"):
             module = PatchHead(next(sizes), next(sizes), len(head.classes))
-        scaled = {n: a / head.temperature for n, a in stored.items() if not n.startswith("hidden")}
-        return assign(module, stored | scaled).eval()
+        return assign(module, calibrated_arrays(head, stored)).eval()
 
     @torch.no_grad()
     def inherit(self, classes: Sequence[str], parent: Head, lookup: Lookup) -> None:

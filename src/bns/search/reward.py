@@ -70,7 +70,9 @@ class Reward:
         # Both are made equally sure. At its own temperature, one that was lucky on a few images
         # would seem to gain on all.
         pair = [x_MC / logit_scale(x_MC) for x_MC in (new.logits_NC[new_M], old.logits_NC[old_M])]
-        temperature = self.objective.calibrate(np.concatenate(pair), np.tile(targets_M, 2))
+        temperature = self.objective.calibrate(
+            np.concatenate(pair), np.concatenate([targets_M] * 2)
+        )
         after_M, before_M = (self.objective.costs(x_MC, targets_M, temperature) for x_MC in pair)
         charge = self.price * (new.added - old.added) * _level(before_M)
         return Comparison(before_M - after_M - charge)

@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
 
-import numpy as np
-
 from bns.core.events import Candidate, Listener, Progress, ignore
 from bns.core.plan import Plan
 from bns.core.records import Attempt
@@ -90,8 +88,7 @@ class Search:
 
     def estimate(self, winner: Result) -> Result:
         """The winner, judged on enough images to give each class's recall."""
-        classes = len(self._data.objective.classes)
-        held_C = np.bincount(self._data.targets_N[self.full.rows :], minlength=classes)
+        held_C = self._data.objective.counts(self._data.targets_N[self.full.rows :])
         if held_C.min() >= _ENOUGH_OF_A_CLASS or self._is_cross_validated(winner.outcome):
             return winner
         self.listener(Progress("cross-validating"))
@@ -124,8 +121,7 @@ class Search:
     def _may_gain(self, best: Result, rung: Rung) -> bool:
         outcome, objective = best.outcome, self._data.objective
         if rung.adds == "adapters":
-            wrong_N = outcome.logits_NC.argmax(1) != outcome.targets_N
-            return bool(objective.boosts_C[outcome.targets_N[wrong_N]].sum() >= _FEWEST_MISTAKES)
+            return objective.mistakes(outcome.logits_NC, outcome.targets_N) >= _FEWEST_MISTAKES
         if not len(outcome.mirrored_NC):
             return False
         # If a network that never saw a mirror image answers them as well as the originals, left

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from bns.core.images import Images, Rows
+from bns.core.label_sets import strata
 from bns.core.plan import Materials, Plan, Source
 from bns.core.route import Architecture, Arrays, Digest, Route
 from bns.training.objective import (
@@ -18,6 +19,7 @@ from bns.training.objective import (
     Floats,
     Objective,
     Targets,
+    are_right,
 )
 from bns.training.recipe import Recipe
 
@@ -52,7 +54,7 @@ class TaskData:
     @cached_property
     def targets_N(self) -> Targets:
         parts = self.train, self.held_out
-        return np.concatenate([part.targets(self.objective.classes) for part in parts])
+        return np.concatenate([self.objective.targets(part) for part in parts])
 
     def folds(self, count: int) -> Targets:
         """Each training image's fold. Every class is dealt out evenly, a group at a time."""
@@ -60,7 +62,8 @@ class TaskData:
         dealt: Counter[tuple[str, int]] = Counter()
         fold_of: dict[int, int] = {}
         sizes = [0] * count
-        for label, group in zip(self.train.labels, groups, strict=True):
+        labels = strata(self.train.labels, self.objective.multi_label)
+        for label, group in zip(labels, groups, strict=True):
             emptiest = min(range(count), key=lambda fold: (dealt[label, fold], sizes[fold]))
             dealt[label, fold_of.setdefault(group, emptiest)] += 1
             sizes[fold_of[group]] += 1
@@ -73,7 +76,8 @@ class TaskData:
         if fold:
             judges_N = np.pad(self.folds(fold[1]) == fold[0], (0, len(self.held_out)))
             taught_N &= ~judges_N
-            judges_N &= np.isin(self.targets_N, self.targets_N[taught_N])
+            if not self.objective.multi_label:
+                judges_N &= np.isin(self.targets_N, self.targets_N[taught_N])
         for name in self.seen.keys() & plan.sources:
             judges_N &= ~self.seen[name]
         return np.flatnonzero(taught_N), np.flatnonzero(judges_N)
@@ -127,7 +131,7 @@ class Outcome:
 
     @property
     def correct(self) -> int:
-        return int((self.logits_NC.argmax(1) == self.targets_N).sum())
+        return int(are_right(self.logits_NC, self.targets_N).sum())
 
     @property
     def accuracy(self) -> float:

@@ -1,6 +1,6 @@
 """The writer's view of a model, and the commit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 
 from bns.core.arrays import digest_of, encode_arrays
@@ -34,12 +34,13 @@ class Change(Snapshot):
         *,
         tasks: Iterable[Task] = (),
         remove: Iterable[str] = (),
+        rename: Mapping[str, str] | None = None,
         settings: Settings | None = None,
     ) -> str | None:
         """Removes, adds and replaces tasks in one step, then deletes what nothing needs.
 
         Returns None once those files are gone. Otherwise the commit still holds, and the result
-        tells the user why some stay.
+        tells the user why some stay. A task to `rename` keeps its place, and is among `tasks`.
         """
         tasks, remove, settings = tuple(tasks), set(remove), settings or self.settings
         for name in remove:
@@ -48,7 +49,8 @@ class Change(Snapshot):
             raise ModelError(f"Cannot store a record that could not be read back: {fault}.")
         self._check_arrays_are_stored(*tasks, settings)
 
-        kept = {name: file for name, file in self._manifest.tasks.items() if name not in remove}
+        listed, new_names = self._manifest.tasks.items(), rename or {}
+        kept = {new_names.get(name, name): file for name, file in listed if name not in remove}
         try:
             self._write(kept, tasks, settings)
         except DiskFullError:

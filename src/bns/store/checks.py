@@ -3,9 +3,10 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from bns.core.label_sets import SEPARATOR
 from bns.core.plan import Action, Choice
 from bns.core.records import Memory, Settings, Task, Version
-from bns.core.route import Architecture, Layer, Route
+from bns.core.route import Architecture, Head, Layer, Route
 
 MAX_LAYERS = 256
 MAX_FACTOR = 1e6
@@ -75,10 +76,23 @@ def _route_faults(route: Route) -> Iterator[str]:
         yield "a class is listed twice"
     if not 1 / MAX_FACTOR <= route.head.temperature <= MAX_FACTOR:
         yield f"the temperature is {route.head.temperature}"
+    yield from _head_faults(route.head)
     if any(a >= b for a, b in pairwise([*route.head.reads, len(route.layers) - 1])):
         yield "the head reads layers that the route lacks"
     if not route.head.weights.parameters:
         yield "the head has no parameters"
+
+
+def _head_faults(head: Head) -> Iterator[str]:
+    named = [one.name for one in head.thresholds]
+    if repeats(named) or not {*named} <= {*head.classes} or (named[1:] and not head.multi_label):
+        yield "its thresholds do not fit its classes"
+    if {len(head.slopes), len(head.intercepts)} != {len(head.classes) * head.multi_label}:
+        yield "its calibration does not fit its classes"
+    if any(abs(value) > MAX_FACTOR for value in (*head.slopes, *head.intercepts)):
+        yield "its calibration is out of range"
+    if head.multi_label and any(SEPARATOR in name for name in head.classes):
+        yield "a class has the separator of labels in its name"
 
 
 def _layer_faults(layers: Sequence[Layer]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bns.core import label_sets
 from bns.core.errors import DamagedFileError, ModelError
 from bns.core.images import HASH_DTYPE, Hashes, Images, Rows
 from bns.core.records import Memory, Task, Version
@@ -73,10 +74,15 @@ class ReplayBuffer:
                 hashes = arrays["hashes"].view(HASH_DTYPE)[:, 0]
                 if not len(hashes) or (hashes[:-1] >= hashes[1:]).any():
                     raise ValueError("the hashes are out of order")
-                targets = arrays["targets"].reshape(hashes.shape)
+                head, targets = version.route.head, arrays["targets"]
+                if head.multi_label:
+                    has_NC = targets.reshape(len(hashes), len(head.classes)).astype(bool)
+                    labels = label_sets.from_multi_hot(has_NC, head.classes)
+                else:
+                    labels = np.array(head.classes, dtype=object)[targets.reshape(hashes.shape)]
                 self._indexes[memory] = SplitIndex(
                     hashes,
-                    np.array(version.route.head.classes, dtype=object)[targets],
+                    labels,
                     arrays["held_out"].reshape(hashes.shape).astype(bool),
                     arrays["groups"].reshape(hashes.shape) if "groups" in arrays else None,
                 )
@@ -101,16 +107,28 @@ class ReplayBuffer:
                 return arrays["landmarks"].mean(0, dtype=np.float32)
             return arrays["features"].ravel()
 
+    def cross_validated(self, task: Task) -> tuple[Images, NDArray[np.float32]]:
+        """The images that were, without their pixels, and their stored logits."""
+        version, index = task.version, self.index(task)
+        hashes, logits_NC, groups = index.hashes[:0], np.empty(0, np.float32), None
+        with _expecting("cross-validated answers", task):
+            if version.out_of_fold:
+                arrays = self._snapshot.arrays(version.out_of_fold)
+                hashes, logits_NC = arrays["hashes"].view(HASH_DTYPE)[:, 0], arrays["logits"]
+                groups = arrays["groups"].reshape(hashes.shape) if "groups" in arrays else None
+            logits_NC = logits_NC.reshape(len(hashes), len(version.route.head.classes))
+        no_pixels = np.empty((len(hashes), 0, 0, 0), np.uint8)
+        return Images(no_pixels, index.labels[index.find(hashes)[0]], hashes, groups), logits_NC
+
     def out_of_fold(self, task: Task, images: Images) -> NDArray[np.float32]:
         """The stored logits of those images that were cross-validated, and NaN for the others."""
-        version = task.version
-        logits_NC = np.full((len(images), len(version.route.head.classes)), np.nan, np.float32)
-        if version.out_of_fold:
-            arrays = self._snapshot.arrays(version.out_of_fold)
-            with _expecting("cross-validated answers", task):
-                hashes = arrays["hashes"].view(HASH_DTYPE)[:, 0]
-                _, here, there = np.intersect1d(images.hashes, hashes, return_indices=True)
-                logits_NC[here] = arrays["logits"][there]
+        classes = task.version.route.head.classes
+        logits_NC = np.full((len(images), len(classes)), np.nan, np.float32)
+        if task.version.out_of_fold:
+            folded, stored_MC = self.cross_validated(task)
+            row_of = {key: row for row, key in enumerate(folded.hashes.tolist())}
+            rows_N = np.array([row_of.get(key, -1) for key in images.hashes.tolist()], np.intp)
+            logits_NC[rows_N >= 0] = stored_MC[rows_N[rows_N >= 0]]
         return logits_NC
 
     def images(self, task: Task) -> tuple[Images, Images]:
@@ -142,11 +160,13 @@ def save_replay(
     classes: Sequence[str],
     embedding: Digest,
     packs: Sequence[Digest] = (),
+    multi_label: bool = False,
 ) -> Memory:
     """Stores the index, and those of the images that are worth keeping and not yet in `packs`."""
     train, held_out = sides
     hashes = np.concatenate([train.hashes, held_out.hashes])
-    wanted = np.append(_exemplars(train.labels), np.ones(len(held_out), bool))
+    exemplars = _exemplars(label_sets.strata(train.labels, multi_label))
+    wanted = np.append(exemplars, np.ones(len(held_out), bool))
     unpacked, kept = wanted.copy(), []
     for pack in packs:
         # Versions share a pack until half of it is dead weight.
@@ -158,19 +178,21 @@ def save_replay(
         order = np.argsort(hashes)
         fresh = Images.join(train, held_out, rows=order[unpacked[order]])
         kept.append(change.put(pack_images(fresh.pixels, fresh.hashes)))
-    target_of = {name: target for target, name in enumerate(classes)}
-    arrays: Arrays = {
-        "hashes": _as_bytes(index.hashes),
-        "targets": np.array([target_of[label] for label in index.labels], np.int32),
-        "held_out": index.held_out,
-    }
+    arrays: Arrays = {"hashes": _as_bytes(index.hashes), "held_out": index.held_out}
+    if multi_label:
+        arrays["targets"] = label_sets.multi_hot(index.labels, classes)
+    else:
+        target_of = {name: target for target, name in enumerate(classes)}
+        arrays["targets"] = np.array([target_of[label] for label in index.labels], np.int32)
     if index.groups is not None:
         arrays["groups"] = index.groups
     return Memory(ledger=change.put(arrays), packs=tuple(kept), signature=embedding)
 
 
-def save_out_of_fold(change: Change, hashes: Hashes, logits_NC: NDArray[np.floating]) -> Digest:
-    return change.put({"hashes": _as_bytes(hashes), "logits": logits_NC.astype(np.float32)})
+def save_out_of_fold(change: Change, images: Images, logits_NC: NDArray[np.floating]) -> Digest:
+    """The groups, of near-duplicates too, say how many of the answers are independent."""
+    arrays: Arrays = {"hashes": _as_bytes(images.hashes), "logits": logits_NC.astype(np.float32)}
+    return change.put(arrays if images.groups is None else arrays | {"groups": images.groups})
 
 
 def _as_bytes(hashes: Hashes) -> NDArray[np.uint8]:

@@ -8,22 +8,25 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bns.core.events import Context
 from bns.core.images import Images
+from bns.core.label_sets import Labels, multi_hot, within
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.core.records import Task
-from bns.data import Dataset, skipped_notes
+from bns.core.route import Head
+from bns.data import Dataset
 from bns.data.wording import count
-from bns.inference.evaluation import require_shared_classes
 from bns.inference.predictor import Predictor
+from bns.inference.unseen import of_dataset
 from bns.networks.decision import decide
 from bns.results import Doubt
 from bns.search.trainer import Trainer
 from bns.search.trial import TaskData, Trial
 from bns.store import Snapshot
-from bns.store.replay import ReplayBuffer, on_side
+from bns.store.replay import ReplayBuffer
+from bns.tasks.loading import with_groups
+from bns.tasks.publish import calibrate
 from bns.training.objective import Floats, Objective
 
 _FOLDS, _EFFORT = 4, 0.5
@@ -33,45 +36,32 @@ _FOLDS, _EFFORT = 4, 0.5
 def audit(
     snapshot: Snapshot, task: Task, dataset: Dataset, predictor: Predictor, context: Context
 ) -> list[Doubt]:
-    route, replay = task.version.route, ReplayBuffer(snapshot)
-    # The list is meant for `update`, which would train on a test part that was in it.
-    listings = [one for part, one in dataset.parts.items() if part != "test"]
-    if listings and "test" in dataset.parts:
-        context.say("Left out the test part. To audit it, name it alone.")
-    listings = listings or [dataset.parts["test"]]
-    require_shared_classes(task, dataset, [name for one in listings for name in one.counts()])
-    context.begin("reading images")
-    parts = [listing.load(route.image_format) for listing in listings]
-    for note in (*dataset.notes, *skipped_notes([s for part in parts for s in part.skipped])):
-        context.say(note)
-    images = Images.join(*(part.images for part in parts))
-    names = [name for part in parts for name in part.names]
-
-    logits_NC = replay.out_of_fold(task, images)
-    open_N = np.isnan(logits_NC[:, 0])
-    if not task.version.memory:
-        context.say("An export cannot tell which images trained it, and may trust their labels.")
-    elif (trained_N := open_N & on_side([replay.index(task)], images, held_out=False)).any():
+    route, answers = task.version.route, of_dataset(snapshot, task, dataset, predictor, context)
+    images, logits_NC = answers.images, answers.logits_NC
+    if (trained_N := np.isnan(logits_NC[:, 0])).any():
         context.say(f"Cross-validating {count(int(trained_N.sum()), 'image')} that trained it.")
         logits_NC[trained_N] = _cross_validate(snapshot, task, images, context)[trained_N]
-        open_N = np.isnan(logits_NC[:, 0])
-    context.begin("running the network")
-    logits_NC[open_N] = predictor.logits(route, snapshot.arrays, images.take(open_N).pixels)
+    lone_N = np.isnan(logits_NC[:, 0])
+    logits_NC[lone_N] = predictor.logits(route, snapshot.arrays, images.take(lone_N).pixels)
 
     # An operating point leans towards a class, and says nothing about what is true.
     decided = decide(replace(route.head, thresholds=()), logits_NC)
-    scores_N = _doubt(decided.probabilities_NC, images.targets(route.head.classes))
+    scores_N = _doubt(route.head, decided.probabilities_NC, images.labels)
     return [
-        Doubt(names[row], images.labels[row], decided.labels_N[row], float(scores_N[row]))
+        Doubt(answers.names[row], images.labels[row], decided.labels_N[row], float(scores_N[row]))
         for row in np.argsort(-scores_N, kind="stable")
     ]
 
 
-def _doubt(probabilities_NC: Floats, targets_N: NDArray[np.int64]) -> Floats:
-    """By how much the best other class leads the label, from 0 to 1. Over a half, it does lead."""
-    has_NC = targets_N[:, None] == np.arange(probabilities_NC.shape[1])
-    rival_N, own_N = (np.where(one, probabilities_NC, 0).max(1) for one in (~has_NC, has_NC))
-    return np.where(targets_N < 0, 1, (1 + rival_N - own_N) / 2)
+def _doubt(head: Head, p_NC: Floats, labels_N: Labels) -> Floats:
+    """By how much the best other answer leads the label, from 0 to 1. Over a half, it does lead."""
+    has_NC = multi_hot(labels_N, head.classes, head.multi_label)
+    if head.multi_label:
+        scores_N = np.where(has_NC, 1 - p_NC, p_NC).max(1)
+    else:
+        rival_N, own_N = (np.where(one, p_NC, 0).max(1) for one in (~has_NC, has_NC))
+        scores_N = (1 + rival_N - own_N) / 2
+    return np.where(within(labels_N, head.classes, head.multi_label), scores_N, 1)
 
 
 def _cross_validate(snapshot: Snapshot, task: Task, images: Images, context: Context) -> Floats:
@@ -84,8 +74,11 @@ def _cross_validate(snapshot: Snapshot, task: Task, images: Images, context: Con
     parts = images, *ReplayBuffer(snapshot).images(task)
     every = Images.join(*(part.without_pixels() for part in parts))
     rows = np.unique(every.hashes, return_index=True)[1]
-    train = Images.join(*parts, rows=rows[np.isin(every.labels[rows], classes)])
-    data = TaskData(train, train.take(slice(0)), Objective.of(classes, train.labels))
+    multi_label = route.head.multi_label
+    rows = rows[within(every.labels[rows], classes, multi_label)]
+    train = with_groups(Images.join(*parts, rows=rows))
+    objective = Objective.of(classes, train.labels, multi_label=multi_label)
+    data = TaskData(train, train.take(slice(0)), objective)
     trainer = Trainer(data, route.architecture, cache(snapshot.arrays), context.device)
     trainer.on_reading = context.reporter("running the network")
     backbone, base = trainer.backbone, snapshot.settings.sources(route.architecture)
@@ -107,6 +100,8 @@ def _cross_validate(snapshot: Snapshot, task: Task, images: Images, context: Con
             outcome = trainer.run(replace(trial, fold=fold), context.reporter("cross-validating"))
             found_NC[outcome.rows_N] = outcome.logits_NC
     judged_N = ~np.isnan(found_NC[:, 0])
-    found_NC /= data.objective.calibrate(found_NC[judged_N], data.targets_N[judged_N])
+    raw = Head(route.head.weights, classes)
+    head = calibrate(raw, objective, found_NC[judged_N], data.targets_N[judged_N])
+    found_NC = head.calibrated(found_NC)
     places = np.searchsorted(train.hashes, images.hashes).clip(max=len(train) - 1)
     return np.where((train.hashes[places] == images.hashes)[:, None], found_NC[places], np.nan)

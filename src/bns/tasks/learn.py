@@ -1,7 +1,6 @@
 """`learn`: one more task."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ import torch
 from bns.core.errors import BnsError, DamagedFileError, ModelError
 from bns.core.events import Context
 from bns.core.images import Images
+from bns.core.label_sets import counts
 from bns.core.plan import Plan, Source
 from bns.core.records import Origin, Settings, Task, Version
 from bns.core.seeds import derive_seed
@@ -53,13 +53,16 @@ def preview(
     backbone = _choose_backbone(snapshot, dataset, asked, context)
     others = Repository(snapshot, context.say).indexes() if snapshot else []
     loaded, classes = _load(dataset, backbone, others, asked, context)
-    training, held_out = Counter(loaded.train.labels), Counter(loaded.held_out.labels)
+    training, held_out = (
+        counts(side.labels, dataset.multi_label) for side in (loaded.train, loaded.held_out)
+    )
     return Preview(
         task=name,
         network=backbone.architecture.network,
         image_size=backbone.architecture.size,
         images=loaded.read,
         classes=classes,
+        multi_label=dataset.multi_label,
         training={name: training[name] for name in classes},
         held_out={name: held_out[name] for name in classes},
         skipped={image.name: image.reason for image in loaded.skipped},
@@ -84,7 +87,8 @@ def learn(
 
     loaded, classes = _load(dataset, backbone, repository.indexes(), asked, context)
     window = training_part(dataset).survey().window
-    data = TaskData(loaded.train, loaded.held_out, Objective.of(classes, loaded.train.labels))
+    objective = Objective.of(classes, loaded.train.labels, multi_label=dataset.multi_label)
+    data = TaskData(loaded.train, loaded.held_out, objective)
     budget = _require_time(
         replace(budget, held_out=len(data.held_out)), backbone, len(data.train), asked
     )
@@ -134,7 +138,14 @@ def learn(
         flips=winner.recipe.augmentation.flip,
         ancestors=repository.ancestors(winner.plan),
         licence=backbone.licence(asked.network_name),
-        memory=save_replay(change, loaded.index, (data.train, data.held_out), classes, embedding),
+        memory=save_replay(
+            change,
+            loaded.index,
+            (data.train, data.held_out),
+            classes,
+            embedding,
+            multi_label=dataset.multi_label,
+        ),
     )
     task = Task(
         name=name,
@@ -208,7 +219,9 @@ def _pose(
     space = actions.make_space(materials, known)
     space = space if ablation.heads else replace(space, heads=frozenset())
 
-    alike = [name for name in known if backbone.cheap and space.is_alike(name)]
+    # Another task's images say nothing of the labels that it lacks, so no multi-label task replays.
+    replays = backbone.cheap and not data.objective.multi_label
+    alike = [name for name in known if replays and space.is_alike(name)]
     exemplars = repository.each(
         alike, lambda task: _to_replay(repository.replay.images(task)[0], data)
     )
@@ -308,6 +321,8 @@ def _choose_backbone(
     snapshot: Snapshot | None, dataset: Dataset, asked: Request, context: Context
 ) -> Backbone:
     mode = check_mode(asked, snapshot.settings, snapshot.names) if snapshot else check_mode(asked)
+    if mode == "paper" and dataset.multi_label:
+        raise ModelError("Paper mode has no multi-label tasks. Use a model in the default mode.")
     listing = training_part(dataset)
     require_two_classes(listing.counts(), dataset.name)
     survey = listing.survey()
@@ -334,7 +349,9 @@ def _load(
     loaded = load_task(
         dataset, image_format, others, asked.seed, context.say, cross_validates=folds
     )
-    return loaded, require_two_classes(loaded.index.labels, dataset.name)
+    return loaded, require_two_classes(
+        counts(loaded.index.labels, dataset.multi_label), dataset.name
+    )
 
 
 def _budget(dataset: Dataset, backbone: Backbone, asked: Request, context: Context) -> Budget:

@@ -8,8 +8,10 @@ import numpy as np
 from bns.core.errors import DataError
 from bns.core.events import Say
 from bns.core.images import ImageFormat, Images, lone_numbers
+from bns.core.label_sets import counts, strata, within
 from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean, skipped_notes
 from bns.data.duplicates import NO_DUPLICATES, Duplicates, describe, find_duplicates
+from bns.data.listing import is_photo_size
 from bns.data.wording import count, some
 from bns.store.replay import EXEMPLARS, SplitIndex, on_side
 
@@ -38,6 +40,8 @@ def training_part(dataset: Dataset) -> Listing:
 
 def require_two_classes(labels: Iterable[str], origin: str | None) -> tuple[str, ...]:
     classes = class_order(labels)
+    if not classes:
+        raise DataError(f"No image of {origin or 'the data'} has a label. Give two labels or more.")
     if len(classes) < 2:
         raise DataError(
             f"{origin or 'The data'} has a single class, {classes[0]!r}, and a task needs at least "
@@ -87,10 +91,16 @@ def load_task(
     def in_val(images: Images) -> np.ndarray:
         return np.isin(images.hashes, np.setdiff1d(given.hashes, parts[0].images.hashes))
 
-    classes = class_order([*given.labels[~in_val(given)], *(before.labels if before else ())])
-    unknown = class_order({*given.labels} - {*classes})
+    def by_stratum(images: Images) -> Images:
+        return replace(images, labels=strata(images.labels, multi_label))
+
+    multi_label = dataset.multi_label
+    classes = counts(
+        [*given.labels[~in_val(given)], *(before.labels if before else ())], multi_label
+    )
+    unknown = class_order(counts(given.labels, multi_label).keys() - classes)
     why = f"of classes that have no training images: {some(unknown)}."
-    given = leave_out(np.isin(given.labels, unknown), why)
+    given = leave_out(~within(given.labels, classes, multi_label), why)
     seen = trained_on(replace(given, groups=None))
     given = leave_out(in_val(given) & seen, "that the model has trained on.")
 
@@ -99,7 +109,7 @@ def load_task(
     # Thumbnails of different things, such as handwritten ones, can be as alike as duplicates.
     if every.groups is None and training_part(dataset).survey().photos:
         sides = np.where(trained_on(every), 1, 0 - on_side(indexes, every, held_out=True))
-        duplicates = _find_duplicates(every, sides, pool, given, say)
+        duplicates = _find_duplicates(by_stratum(every), sides, pool, given, say)
     if every.groups is not None and np.array_equal(every.groups, lone_numbers(every.hashes)):
         every = replace(every, groups=None)
     named = every.groups
@@ -115,7 +125,7 @@ def load_task(
     every, trained, val = every.take(kept), trained[kept], val[kept]
     holds_out = before.held_out.any() if before else len(every) > EXEMPLARS
     split = choose_held_out(
-        every,
+        by_stratum(every),
         trained=every.hashes[trained],
         held_out=every.hashes[val | on_side(indexes, every, held_out=True)],
         seed=seed,
@@ -128,6 +138,14 @@ def load_task(
     index = SplitIndex(every.hashes, every.labels, split.held_out, groups)
     train, held_out = (_with_pixels(every.take(split.held_out == side), pool) for side in (0, 1))
     return Loaded(index, train, held_out, given, len(joined), skipped)
+
+
+def with_groups(images: Images) -> Images:
+    """Distinct images, with their near-duplicates as groups if they are photos and have none."""
+    if images.groups is not None or not is_photo_size(images.pixels.shape[-1]):
+        return images
+    duplicates = find_duplicates(images, describe(images.pixels), np.zeros(len(images), int))
+    return replace(images, groups=duplicates.groups(images.hashes))
 
 
 def _with_earlier(given: Images, before: SplitIndex | None, say: Say) -> Images:

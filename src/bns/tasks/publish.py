@@ -1,9 +1,8 @@
 """Turns the winner of a search into a stored version of a task."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
-from importlib.metadata import version as installed_version
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,25 @@ import numpy as np
 from bns.core.errors import BnsError
 from bns.core.events import Context
 from bns.core.images import Images, Window
-from bns.core.records import Settings, Task, Version
-from bns.core.route import Digest, Lookup, Route
-from bns.core.score import Score, score_classes
+from bns.core.label_sets import multi_hot
+from bns.core.operating_point import balanced_threshold
+from bns.core.records import Settings, Task
+from bns.core.route import Digest, Head, Lookup, Route, Threshold
+from bns.core.score import Score, average_precisions, mean_of_known, score_classes
 from bns.data.wording import some
 from bns.inference.predictor import Predictor
+from bns.inference.unseen import Unseen
 from bns.networks import familiarity
+from bns.networks.decision import decide
 from bns.results import ClassFigures, Learned
 from bns.search.reward import Result
 from bns.search.search import Search
 from bns.search.trainer import Trainer
 from bns.store import Change
 from bns.store.replay import save_out_of_fold
-from bns.training.objective import Floats
+from bns.tasks.versions import stamp
+from bns.training.objective import Floats, Objective, Targets, platt_scaling
 
-KEPT_VERSIONS = 12
 LANDMARKS = 128
 """Training images whose features let `--task auto` recognise the task."""
 
@@ -37,8 +40,12 @@ def store_winner(
     command: str,
     window: Window | None,
     estimate: bool = True,
+    adjust: Callable[[Head, Unseen], Head] = lambda head, answers: head,
 ) -> dict[str, Any]:
-    """Stores the winner's weights, and gives the fields of the version that they make."""
+    """Stores the winner's weights, and gives the fields of the version that they make.
+
+    `adjust` may set thresholds, given the calibrated head and its answers to unseen images.
+    """
     trainer, outcome = (
         search.executor.trainer,
         (search.estimate(winner) if estimate else winner).outcome,
@@ -58,21 +65,53 @@ def store_winner(
     )
     exact = Predictor(trainer.device).logits(outcome.route, trainer.lookup, data.held_out.pixels)
     logits_NC[held_N >= 0] = exact[held_N[held_N >= 0]]
-    head = replace(
-        outcome.route.head, temperature=data.objective.calibrate(logits_NC, outcome.targets_N)
+    head = calibrate(outcome.route.head, data.objective, logits_NC, outcome.targets_N)
+    sides = (side.without_pixels() for side in (data.train, data.held_out))
+    answers = Unseen(Images.join(*sides, rows=outcome.rows_N), head.calibrated(logits_NC))
+    head = adjust(with_usual_thresholds(head, answers), answers)
+    folded, folded_NC = answers.images.take(held_N < 0), answers.logits_NC[held_N < 0]
+    return (
+        stamp(command)
+        | scores(head, answers)
+        | {
+            "plan": winner.plan,
+            "attempts": tuple(search.attempts),
+            "out_of_fold": save_out_of_fold(change, folded, folded_NC) if len(folded) else None,
+            "route": replace(outcome.route, head=head, window=window),
+            "familiarity": _store_familiarity(change, trainer, outcome.route),
+        }
     )
-    per_class = score_classes(outcome.targets_N, logits_NC.argmax(1), len(head.classes))
-    fields = _stamp(command) | {"plan": winner.plan, "attempts": tuple(search.attempts)}
-    if len(logits_NC):  # An update may have no image that is new to it, and then keeps its score.
-        fields["held_out"] = Score(sum(one.correct for one in per_class), len(logits_NC))
-    folded_N, hashes = held_N < 0, data.train.hashes[outcome.rows_N[held_N < 0]]
-    folded_NC = logits_NC[folded_N] / head.temperature
-    return fields | {
-        "out_of_fold": save_out_of_fold(change, hashes, folded_NC) if len(hashes) else None,
-        "route": replace(outcome.route, head=head, window=window),
-        "per_class": per_class,
-        "familiarity": _store_familiarity(change, trainer, outcome.route),
-    }
+
+
+def calibrate(head: Head, objective: Objective, logits_NC: Floats, targets_N: Targets) -> Head:
+    if not objective.multi_label:
+        return replace(head, temperature=objective.calibrate(logits_NC, targets_N))
+    slopes, intercepts = zip(*map(platt_scaling, logits_NC.T, targets_N.T), strict=True)
+    return replace(head, multi_label=True, slopes=slopes, intercepts=intercepts)
+
+
+def with_usual_thresholds(head: Head, answers: Unseen) -> Head:
+    """For a multi-label task, those of each label's best F1. Any other needs none."""
+    thresholds = []
+    if head.multi_label:
+        p_NC = decide(head, answers.logits_NC).probabilities_NC
+        has_NC = multi_hot(answers.images.labels, head.classes)
+        for name, p_N, has_N in zip(head.classes, p_NC.T, has_NC.T, strict=True):
+            thresholds.append(Threshold(name, balanced_threshold(p_N[has_N], p_N[~has_N])))
+    return replace(head, thresholds=tuple(thresholds))
+
+
+def scores(head: Head, answers: Unseen) -> dict[str, Any]:
+    """The fields of a version that say how well it does."""
+    labels_N, decided = answers.images.labels, decide(head, answers.logits_NC)
+    per_class = score_classes(labels_N, decided.labels_N, head.classes, head.multi_label)
+    fields: dict[str, Any] = {"per_class": per_class}
+    if len(labels_N):  # An update may have no image that is new to it, and then keeps its score.
+        fields["held_out"] = Score(int((labels_N == decided.labels_N).sum()), len(labels_N))
+    if len(labels_N) and head.multi_label:
+        each = average_precisions(multi_hot(labels_N, head.classes), decided.probabilities_NC)
+        fields["mean_average_precision"] = mean_of_known(each)
+    return fields
 
 
 def _store_familiarity(change: Change, trainer: Trainer, route: Route) -> Digest | None:
@@ -94,15 +133,6 @@ def store_embedding(
     return change.put(arrays)
 
 
-def advance(task: Task, version: Version) -> Task:
-    """The task with this as its next version. Its parent is always among those kept."""
-    number = task.versions[-1].number + 1
-    version = replace(version, number=number, parent=task.current)
-    by_worth = sorted(task.versions, key=lambda old: (old.number == task.current, old.number))
-    kept = sorted(by_worth[1 - KEPT_VERSIONS :], key=lambda old: old.number)
-    return replace(task, current=number, versions=(*kept, version))
-
-
 def score(route: Route, lookup: Lookup, images: Images, context: Context) -> Score:
     answers_N = Predictor(context.device).logits(route, lookup, images.pixels).argmax(1)
     return Score(int((answers_N == images.targets(route.head.classes)).sum()), len(images))
@@ -118,8 +148,9 @@ def move_onto(new: Task, task: Task, held_out: Images, lookup: Lookup, context: 
             f"images right, against {was.correct:,} before."
         )
     ancestors = dict.fromkeys([*old.ancestors, new.name, *new.version.ancestors])
-    fields: dict[str, Any] = _stamp("learn") | {
-        "ancestors": tuple(n for n in ancestors if n != task.name)
+    fields: dict[str, Any] = stamp("learn") | {
+        "ancestors": tuple(n for n in ancestors if n != task.name),
+        "attempts": old.attempts,
     }
     fields |= {"held_out": now, "per_class": (), "out_of_fold": None, "familiarity": None}
     version = replace(old, number=old.number + 1, route=route, **fields)
@@ -129,10 +160,12 @@ def move_onto(new: Task, task: Task, held_out: Images, lookup: Lookup, context: 
 def describe(task: Task, images: int, winner: Result | None, context: Context) -> Learned:
     """`winner` made the task's current version, if this call did."""
     version, route, fresh = task.version, task.version.route, winner.outcome.fresh if winner else {}
-    scores = dict(zip(route.head.classes, version.per_class, strict=False))
-    judged = [one for one in scores.values() if one.images]
-    per_class = tuple(ClassFigures.of(name, one, fewest=2) for name, one in scores.items())
+    scored = dict(zip(route.head.classes, version.per_class, strict=False))
+    judged = [one for one in scored.values() if one.images]
+    per_class = tuple(ClassFigures.of(name, one, fewest=2) for name, one in scored.items())
     unlearned = tuple(one.name for one in per_class if one.recall is not None and one.recall <= 0.5)
+    if not route.head.multi_label and route.head.thresholds:
+        unlearned = ()  # The other classes give way to the one whose recall was asked for.
     if unlearned and winner:
         context.say(
             f"Not learned: {some([*map(repr, unlearned)], 8)}. The task misses half or more of the "
@@ -143,6 +176,7 @@ def describe(task: Task, images: int, winner: Result | None, context: Context) -
         task=task.name,
         version=version.number,
         classes=route.head.classes,
+        multi_label=route.head.multi_label,
         images=images,
         network=route.architecture.network,
         image_size=route.architecture.size,
@@ -154,8 +188,9 @@ def describe(task: Task, images: int, winner: Result | None, context: Context) -
         estimated_accuracy=version.held_out.estimate,
         balanced_accuracy=float(np.mean([s.correct / s.images for s in judged])) if known else None,
         majority_accuracy=max(s.images for s in judged) / version.held_out.images
-        if known
+        if known and not route.head.multi_label
         else None,
+        mean_average_precision=version.mean_average_precision,
         per_class=per_class,
         unlearned=unlearned,
         parameters=sum(weights.parameters for weights in route.weights()),
@@ -163,8 +198,3 @@ def describe(task: Task, images: int, winner: Result | None, context: Context) -
         seconds=time.perf_counter() - context.start,
         notes=tuple(context.notes),
     )
-
-
-def _stamp(command: str) -> dict[str, Any]:
-    now = datetime.now(UTC).replace(microsecond=0)
-    return {"created": now, "command": command, "release": installed_version("bns")}

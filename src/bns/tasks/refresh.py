@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from scipy.special import stdtrit
@@ -25,7 +25,9 @@ from bns.store import Change, Snapshot
 from bns.store.replay import EXEMPLARS
 from bns.tasks import publish
 from bns.tasks.repository import Repository, trainers, unseen_logits
+from bns.tasks.threshold import fit_again
 from bns.tasks.upkeep import holders, readable_tasks, require_own_routes
+from bns.tasks.versions import advance
 from bns.training.budget import Budget
 from bns.training.objective import Floats, Objective
 
@@ -136,11 +138,13 @@ class Refresh:
     def store(self, change: Change, move: Candidate) -> Task:
         task, search = move.task, self._search(move.task.name, move.source)
         assert search, "its source was sound"
+        old = task.version.route
+        adjust = partial(fit_again, old.head, self._context.say)
         fields = publish.store_winner(
-            change, search, move.after, "refresh", task.version.route.window
+            change, search, move.after, "refresh", old.window, adjust=adjust
         )
         ancestors = tuple(n for n in self._repository.ancestors(move.after.plan) if n != task.name)
-        return publish.advance(task, replace(task.version, **fields, ancestors=ancestors))
+        return advance(task, replace(task.version, **fields, ancestors=ancestors))
 
     def count_move(self, move: Candidate) -> None:
         """Later tasks are judged by who holds which weights after this move."""
@@ -266,7 +270,8 @@ class Refresh:
         task = repository.snapshot.task(name)
         route, index = task.version.route, repository.replay.index(task)
         train, held_out = repository.replay.images(task)
-        objective = Objective.of(route.head.classes, train.labels, index.labels[~index.held_out])
+        ever = index.labels[~index.held_out]
+        objective = Objective.of(route.head.classes, train.labels, ever, route.head.multi_label)
         data = TaskData(train, held_out, objective)
         trainer = Trainer(data, route.architecture, repository.lookup, device)
         sides = train, held_out

@@ -1,14 +1,16 @@
 """`report`: gathers what the page and the diagram show. The diagram needs only the records."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bns.core.errors import DamagedFileError
 from bns.core.images import Images
+from bns.core.label_sets import NONE_SHOWN
 from bns.core.plan import Choice
 from bns.core.records import Task
 from bns.core.route import Digest
@@ -27,6 +29,10 @@ from bns.store import Snapshot
 from bns.store.replay import ReplayBuffer
 from bns.tasks.upkeep import Holders, holders, provenance, readable_tasks, summarise
 
+if TYPE_CHECKING:
+    from bns.inference.evaluation import Tested
+    from bns.networks.decision import Decided
+
 _WORST_MISTAKES = 8
 
 
@@ -34,11 +40,17 @@ def diagram_svg(snapshot: Snapshot) -> str:
     return draw(_diagram(snapshot, holders(snapshot.settings, readable_tasks(snapshot))))
 
 
-def report_html(snapshot: Snapshot, *, images: bool, device: str | None) -> str:
+def report_html(
+    snapshot: Snapshot, *, images: bool, device: str | None, tested: Mapping[str, "Tested"]
+) -> str:
+    """A task that was `tested` shows those answers, and not those to its own unseen images."""
     from bns.outputs.report.page import model_page
 
     summary, users = summarise(snapshot), holders(snapshot.settings, readable_tasks(snapshot))
-    tasks = [_describe(snapshot, t, users, images, device) for t in readable_tasks(snapshot)]
+    tasks = [
+        _describe(snapshot, t, users, images, device, tested.get(t.name))
+        for t in readable_tasks(snapshot)
+    ]
     return model_page(
         ModelReport(
             diagram=_diagram(snapshot, users),
@@ -73,7 +85,12 @@ def _cell(choice: Choice, sharers: list[str], unreadable: set[str]) -> Cell:
 
 
 def _describe(
-    snapshot: Snapshot, task: Task, users: Holders, images: bool, device: str | None
+    snapshot: Snapshot,
+    task: Task,
+    users: Holders,
+    images: bool,
+    device: str | None,
+    tested: "Tested | None",
 ) -> TaskReport:
     from bns.networks.backbone import backbone_of
 
@@ -81,8 +98,12 @@ def _describe(
     if task.version.memory:
         with suppress(DamagedFileError):  # The page names every damaged file at its top.
             embedding = ReplayBuffer(snapshot).embedding(task)
+    if tested:
+        _, loaded, decided = tested
+        answers = _answers(task, loaded.images, decided, images, loaded.names)
+    elif task.version.memory:
         with suppress(DamagedFileError):
-            answers = _answers(snapshot, task, images and not task.private, device)
+            answers = _answers(task, *_unseen(snapshot, task, device), images)
     return TaskReport(
         record=task,
         storage=_storage(snapshot, task, users),
@@ -113,28 +134,33 @@ def _storage(snapshot: Snapshot, task: Task, users: Holders) -> Storage:
     )
 
 
-def _answers(snapshot: Snapshot, task: Task, images: bool, device: str | None) -> Answers:
-    from scipy.special import softmax
-
+def _unseen(snapshot: Snapshot, task: Task, device: str | None) -> tuple[Images, "Decided"]:
+    from bns.networks.decision import decide
     from bns.tasks.repository import unseen_logits
     from bns.training.hardware import choose_device
 
-    route, replay = task.version.route, ReplayBuffer(snapshot)
+    replay = ReplayBuffer(snapshot)
     sides = replay.images(task)
     logits_NC = unseen_logits(replay, task, sides, snapshot.arrays, choose_device(device))
     rows = np.flatnonzero(~np.isnan(logits_NC[:, 0]))
-    held_out, logits_NC = Images.join(*sides, rows=rows), logits_NC[rows]
-    probabilities_NC = softmax(logits_NC, axis=1)
-    answers_N = np.array(route.head.classes, dtype=object)[probabilities_NC.argmax(1)]
-    confidence_N = probabilities_NC.max(1)
-    wrong = np.flatnonzero(answers_N != held_out.labels)
+    return Images.join(*sides, rows=rows), decide(task.version.route.head, logits_NC[rows])
+
+
+def _answers(
+    task: Task, images: Images, decided: "Decided", thumbnails: bool, names: Sequence[str] = ()
+) -> Answers:
+    labels, answers = (
+        [one or NONE_SHOWN for one in all_] for all_ in (images.labels, decided.labels_N)
+    )
+    wrong = np.flatnonzero(decided.labels_N != images.labels)
     worst = tuple(
         Mistake(
-            label=held_out.labels[row],
-            answer=answers_N[row],
-            probability=float(confidence_N[row]),
-            pixels=held_out.pixels[row] if images else None,
+            label=labels[row],
+            answer=answers[row],
+            probability=float(decided.confidence_N[row]),
+            pixels=images.pixels[row] if thumbnails and not task.private else None,
+            path=names[row] if names and not task.private else None,
         )
-        for row in sorted(wrong, key=lambda row: -confidence_N[row])[:_WORST_MISTAKES]
+        for row in sorted(wrong, key=lambda row: -decided.confidence_N[row])[:_WORST_MISTAKES]
     )
-    return Answers(Counter(zip(held_out.labels, answers_N, strict=True)), worst)
+    return Answers(Counter(zip(labels, answers, strict=True)), worst, tested=bool(names))

@@ -1,12 +1,17 @@
 """`update`: more images, new classes or corrected labels for a task that exists."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bns.core.errors import DataError, for_caller
 from bns.core.events import Context
-from bns.core.plan import Plan
+from bns.core.images import Images
+from bns.core.label_sets import Labels, counts, join, split
+from bns.core.plan import Plan, Source
 from bns.core.records import Task
 from bns.core.route import Head
 from bns.core.seeds import derive_seed
@@ -21,11 +26,13 @@ from bns.search.search import Search
 from bns.search.trainer import Trainer
 from bns.search.trial import TaskData, Trial
 from bns.store import Change
-from bns.store.replay import memory_of, save_replay
+from bns.store.replay import SplitIndex, memory_of, save_replay
 from bns.tasks import publish
 from bns.tasks.guard import Guard
-from bns.tasks.loading import load_task, require_two_classes, training_part
+from bns.tasks.loading import load_task, require_two_classes, training_part, with_groups
 from bns.tasks.repository import Repository
+from bns.tasks.threshold import fit_again
+from bns.tasks.versions import advance
 from bns.training.objective import Floats, Objective, class_bias
 
 
@@ -33,13 +40,14 @@ def update(
     change: Change, task: Task, dataset: Dataset, asked: Request, context: Context
 ) -> Updated:
     # Prepare.
-    old, packs, repository = task.version, memory_of(task).packs, Repository(change, context.say)
-    architecture, old_classes = old.route.architecture, old.route.head.classes
+    old, repository = task.version, Repository(change, context.say)
+    old_classes, multi_label = old.route.head.classes, old.route.head.multi_label
+    memory_of(task)  # Refuses an export.
     _check_fit(task, dataset)
     context.begin("reading images")
     source, before = repository.source(task), repository.replay.index(task)
     others, remembered = repository.indexes(), repository.replay.images(task)
-    backbone, earlier = backbone_of(architecture), (before, remembered)
+    backbone, earlier = backbone_of(old.route.architecture), (before, remembered)
     loaded = load_task(
         dataset,
         old.route.image_format,
@@ -49,9 +57,11 @@ def update(
         *earlier,
         cross_validates=bool(backbone.reads),
     )
-    index, given, train, held_out = loaded.index, loaded.given, loaded.train, loaded.held_out
+    index, given, sides = loaded.index, loaded.given, (loaded.train, loaded.held_out)
     rows, known = before.find(given.hashes)
     corrected = int((known & (before.labels[rows] != given.labels)).sum())
+
+    new_classes = class_order(counts(given.labels, multi_label).keys() - old_classes)
 
     def report(
         task: Task,
@@ -66,47 +76,35 @@ def update(
             reason=reason,
             new_images=int((~known).sum()),
             corrected_labels=corrected,
-            new_classes=tuple(c for c in class_order(given.labels) if c not in old_classes),
+            new_classes=new_classes,
             comparison=comparison,
         )
 
     if known.all() and not corrected and np.array_equal(index.groups, before.groups):  # type: ignore[arg-type]
         return report(task, None, "it has already learned all these images, with these labels")
-    classes = require_two_classes(index.labels, f"With these labels, {task.name!r}")
+    classes = require_two_classes(
+        counts(index.labels, multi_label), f"With these labels, {task.name!r}"
+    )
     if dropped := [name for name in old_classes if name not in classes]:
         context.say(
             f"Every image of class {some(dropped)} now has another label, so that class goes."
         )
-    objective = Objective.of(classes, train.labels, index.labels[~index.held_out])
-    seen = {task.name: repository.seen_by(task, train, held_out)}
-    share = len(train) / int((~index.held_out).sum())
-    data = TaskData(train, held_out, objective, seen, remembered=share)
-    trainer = Trainer(data, architecture, repository.lookup, context.device)
+    if multi_label and new_classes and len(index.hashes) > len(given):
+        context.say(
+            f"The earlier images that were not given again count as without {some(new_classes)}."
+        )
 
     # Search.
-    trainer.on_reading = context.reporter("running the network")
-    base = [one for one in change.settings.sources(architecture) if one.layers == source.layers]
-    # A head that knows nothing but these images is fitted anew, so that all of them can judge it.
-    anew = bool(base) and not old.ancestors and share == 1
-    source = base[0] if anew else source
-    out_of_fold_NC = repository.replay.out_of_fold(task, train)
-    if anew and old.out_of_fold:
-        trainer.data = replace(data, bias_C=_bias(old.route.head, out_of_fold_NC, data))
-    recipe = backbone.recipe(len(train), asked.effort)
-    flips = old.flips and classes == old_classes  # New classes may be old ones' mirror images.
-    full = Trial(
-        materials=data.materials(architecture, [source]),
-        recipe=recipe.with_flips() if flips else recipe,
-        rows=len(train),
-        seed=derive_seed(asked.seed, train.fingerprint()),
+    out_of_fold_NC = repository.replay.out_of_fold(task, loaded.train)
+    search, winner = _search(
+        change, repository, task, source, index, sides, asked, context, out_of_fold_NC
     )
-    reward = Reward.at_thrift(objective, task.thrift, backbone.parameters)
-    search = Search(Executor(trainer, change.journal), reward, full, context.listener, task.name)
-    actions, schedule = backbone.updates(source.layers, asked.effort)
-    winner = search.run([Plan.taking(source.name, one, head=not anew) for one in actions], schedule)
-    fields = publish.store_winner(change, search, winner, "update", old.route.window)
+    notes: list[str] = []  # Of a version that may yet be refused.
+    adjust = partial(fit_again, old.route.head, notes.append)
+    fields = publish.store_winner(change, search, winner, "update", old.route.window, adjust=adjust)
 
     context.begin("comparing with the old version")
+    trainer = search.executor.trainer
     guard = Guard(
         trainer, before, index, old.route, fields["route"], out_of_fold_NC, winner.outcome
     )
@@ -116,20 +114,102 @@ def update(
         return report(task, None, for_caller(reason), guard.comparison())
 
     # Publish.
-    embedding_F = repository.replay.embedding(task)
-    embedding = publish.store_embedding(change, embedding_F, change.settings, trainer)
-    version = replace(
-        old,
-        **fields,
-        seed=asked.seed,
-        images=loaded.read,
-        data_hash=given.fingerprint(),
-        flips=flips,
-        memory=save_replay(change, index, (train, held_out), classes, embedding, packs),
-    )
-    task = publish.advance(task, version)
+    for note in notes:
+        context.say(note)
+    fields |= {"seed": asked.seed, "images": loaded.read, "data_hash": given.fingerprint()}
+    task = _next_version(change, repository, task, search, index, fields)
     change.commit(tasks=[task])
     return report(task, winner, None, guard.comparison())
+
+
+def merge_classes(change: Change, task: Task, names: Mapping[str, str], context: Context) -> Task:
+    """The task's next version, trained on what it remembers, with each class under its new name."""
+    old, repository = task.version.route, Repository(change, context.say)
+    before, multi_label = repository.replay.index(task), old.head.multi_label
+    require_two_classes(names.values(), f"With these names, {task.name!r}")
+
+    def renamed(labels: Labels) -> Labels:
+        return np.array([join(names[c] for c in split(one, multi_label)) for one in labels], object)
+
+    index = replace(before, labels=renamed(before.labels))
+    train, held_out = (replace(s, labels=renamed(s.labels)) for s in repository.replay.images(task))
+    # A merged class starts from the row of its largest part. No class has the other rows' names.
+    sizes = counts(before.labels, multi_label)
+    largest = {names[name]: name for name in sorted(names, key=sizes.__getitem__)}
+    rows = tuple(names[c] if largest[names[c]] == c else f" {c}" for c in old.head.classes)
+    source = replace(repository.source(task), head=replace(old.head, classes=rows))
+    sides = with_groups(train), held_out
+    search, winner = _search(change, repository, task, source, index, sides, Request(), context)
+
+    by_recall = sorted(old.head.thresholds, key=lambda one: one.recall or 0)
+    thresholds = {names[one.name]: replace(one, name=names[one.name]) for one in by_recall}
+    adjust = partial(fit_again, replace(old.head, thresholds=(*thresholds.values(),)), context.say)
+    fields = publish.store_winner(change, search, winner, "rename", old.window, adjust=adjust)
+    return _next_version(change, repository, task, search, index, fields)
+
+
+def _search(
+    change: Change,
+    repository: Repository,
+    task: Task,
+    source: Source,
+    index: SplitIndex,
+    sides: tuple[Images, Images],
+    asked: Request,
+    context: Context,
+    out_of_fold_NC: Floats | None = None,
+) -> tuple[Search, Result]:
+    """Trains on from `source`, the task as it is. With its `out_of_fold_NC` logits for the training
+    images, each class keeps its bias."""
+    old, train = task.version, sides[0]
+    architecture, multi_label = old.route.architecture, old.route.head.multi_label
+    backbone, classes = backbone_of(architecture), class_order(counts(index.labels, multi_label))
+    objective = Objective.of(classes, train.labels, index.labels[~index.held_out], multi_label)
+    seen = {task.name: repository.seen_by(task, *sides)}
+    share = len(train) / int((~index.held_out).sum())
+    data = TaskData(*sides, objective, seen, remembered=share)
+    base = [one for one in change.settings.sources(architecture) if one.layers == source.layers]
+    # A head that knows nothing but these images is fitted anew, so that all of them can judge it.
+    anew = bool(base) and not old.ancestors and share == 1
+    source = base[0] if anew else source
+    if anew and old.out_of_fold and out_of_fold_NC is not None and not multi_label:
+        data = replace(data, bias_C=_bias(old.route.head, out_of_fold_NC, data))
+    trainer = Trainer(data, architecture, repository.lookup, context.device)
+    trainer.on_reading = context.reporter("running the network")
+    recipe = backbone.recipe(len(train), asked.effort)
+    # New classes may be old ones' mirror images.
+    flips = old.flips and {*classes} == {*old.route.head.classes}
+    full = Trial(
+        materials=data.materials(architecture, [source]),
+        recipe=recipe.with_flips() if flips else recipe,
+        rows=len(train),
+        seed=derive_seed(asked.seed, train.fingerprint()),
+    )
+    reward = Reward.at_thrift(objective, task.thrift, backbone.parameters)
+    search = Search(Executor(trainer, change.journal), reward, full, context.listener, task.name)
+    actions, schedule = backbone.updates(source.layers, asked.effort)
+    plans = [Plan.taking(source.name, one, head=not anew) for one in actions]
+    return search, search.run(plans, schedule)
+
+
+def _next_version(
+    change: Change,
+    repository: Repository,
+    task: Task,
+    search: Search,
+    index: SplitIndex,
+    fields: dict[str, Any],
+) -> Task:
+    trainer, head = search.executor.trainer, fields["route"].head
+    embedding_F, sides = (
+        repository.replay.embedding(task),
+        (trainer.data.train, trainer.data.held_out),
+    )
+    embedding = publish.store_embedding(change, embedding_F, change.settings, trainer)
+    packs = memory_of(task).packs
+    memory = save_replay(change, index, sides, head.classes, embedding, packs, head.multi_label)
+    flips = search.full.recipe.augmentation.flip
+    return advance(task, replace(task.version, **fields, flips=flips, memory=memory))
 
 
 def _bias(head: Head, out_of_fold_NC: Floats, data: TaskData) -> Floats:
@@ -143,7 +223,7 @@ def _bias(head: Head, out_of_fold_NC: Floats, data: TaskData) -> Floats:
 
 def _check_fit(task: Task, dataset: Dataset) -> None:
     route, listing, origin = task.version.route, training_part(dataset), dataset.name or "The data"
-    if set(listing.counts()).isdisjoint(route.head.classes):
+    if listing.counts() and set(listing.counts()).isdisjoint(route.head.classes):
         raise DataError(
             f"{origin} ({some(listing.counts())}) shares no class with {task.name!r} "
             f"({some(route.head.classes)}). Check the task's name. To add classes, include an "

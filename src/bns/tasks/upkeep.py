@@ -89,6 +89,8 @@ def _summarise_task(task: Task, users: Holders) -> TaskSummary:
     return TaskSummary(
         name=task.name,
         classes=route.head.classes,
+        multi_label=route.head.multi_label,
+        thresholds=route.head.thresholds,
         version=version.number,
         network=route.architecture.network,
         image_size=route.architecture.size,
@@ -160,14 +162,16 @@ def remove(change: Change, name: str) -> Removed:
     settings = replace(change.settings, pretrained=pretrained)
     if not others:
         settings = replace(settings, policy=None)
-    changed = [marked for task in others if (marked := _mark_removed(task, name)) != task]
+    changed = [marked for task in others if (marked := with_mentions_of(task, name, None)) != task]
     leftovers = change.commit(tasks=changed, remove=[name], settings=settings)
     return Removed(task=name, heirs=inheritors, leftovers=leftovers)
 
 
-def _mark_removed(task: Task, removed: str) -> Task:
+def with_mentions_of(task: Task, old: str, new: str | None) -> Task:
+    """The task's record, once a task that it may mention has been renamed, or else removed."""
+
     def marked(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(name + REMOVED if name == removed else name for name in names)
+        return tuple((new or old + REMOVED) if name == old else name for name in names)
 
     def in_plan(plan: Plan) -> Plan:
         choices = tuple(replace(choice, sources=marked(choice.sources)) for choice in plan.choices)
@@ -178,7 +182,7 @@ def _mark_removed(task: Task, removed: str) -> Task:
         replace(version, plan=in_plan(version.plan), ancestors=marked(version.ancestors))
         for version in task.versions
     )
-    allowed = task.allowed_sources and tuple(n for n in task.allowed_sources if n != removed)
+    allowed = task.allowed_sources and marked(n for n in task.allowed_sources if new or n != old)
     return replace(task, versions=versions, allowed_sources=allowed)
 
 

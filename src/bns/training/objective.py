@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize, minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from bns.core.images import Images
+from bns.core.label_sets import multi_hot
 
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.floating]
@@ -26,6 +30,7 @@ _TOTAL_BOOST = 10
 class Objective:
     """One label for each image."""
 
+    multi_label: ClassVar[bool] = False
     classes: tuple[str, ...]
     boosts_C: Floats
     """How much an image of each class counts when a network is judged. Most count once."""
@@ -34,9 +39,14 @@ class Objective:
 
     @staticmethod
     def of(
-        classes: Sequence[str], at_hand: Iterable[str], ever: Iterable[str] | None = None
+        classes: Sequence[str],
+        at_hand: Iterable[str],
+        ever: Iterable[str] | None = None,
+        multi_label: bool = False,
     ) -> "Objective":
         """From the labels of the training images, and of all that the task has ever trained on."""
+        if multi_label:
+            return MultiLabel(tuple(classes), *np.ones((2, len(classes))))
         kept = Counter(at_hand)
         seen = kept if ever is None else Counter(ever)
         kept_C, seen_C = (np.array([max(1, one[name]) for name in classes]) for one in (kept, seen))
@@ -44,6 +54,17 @@ class Objective:
         boosts_C = shortfall_C.clip(1, 1 + _TOTAL_BOOST / max(1, (shortfall_C > 1).sum()))
         stands_for_C = seen_C / kept_C * (kept_C.sum() / seen_C.sum())
         return Objective(tuple(classes), boosts_C, boosts_C * stands_for_C)
+
+    def targets(self, images: Images) -> Targets:
+        return images.targets(self.classes)
+
+    def counts(self, targets_N: Targets) -> Targets:
+        """How many images each class has."""
+        return np.bincount(targets_N, minlength=len(self.classes))
+
+    def mistakes(self, logits_NC: Floats, targets_N: Targets) -> float:
+        """How many, each by its class's weight."""
+        return float(self.boosts_C[targets_N[~are_right(logits_NC, targets_N)]].sum())
 
     def image_weights(self, targets_N: Targets) -> Floats:
         """With a mean of one."""
@@ -78,6 +99,62 @@ class Objective:
             return prior * (log_temperature**2 - log_p.mean()) - fit
 
         return float(np.exp(minimize_scalar(loss, bounds=(-2.0, 2.0), method="bounded").x))
+
+
+class MultiLabel(Objective):
+    """Any number of labels for each image. Its targets are (images, classes), of 0 and 1.
+
+    Each class is a task of two classes, no and yes, so its costs and calibration are those tasks'.
+    """
+
+    multi_label = True
+
+    def targets(self, images: Images) -> Targets:
+        return multi_hot(images.labels, self.classes).astype(np.int64)
+
+    def counts(self, targets_N: Targets) -> Targets:
+        return targets_N.sum(0)
+
+    def mistakes(self, logits_NC: Floats, targets_N: Targets) -> float:
+        return float(((logits_NC > 0) != targets_N).sum())
+
+    def image_weights(self, targets_N: Targets) -> Floats:
+        return np.ones(len(targets_N))
+
+    def costs(self, logits_NC: Floats, targets_N: Targets, temperature: float) -> Floats:
+        costs_M = _YES_OR_NO.costs(_as_pairs(logits_NC), targets_N.ravel(), temperature)
+        return costs_M.reshape(targets_N.shape).mean(1)
+
+    def calibrate(self, logits_NC: Floats, targets_N: Targets) -> float:
+        return _YES_OR_NO.calibrate(_as_pairs(logits_NC), targets_N.ravel())
+
+
+_YES_OR_NO = Objective(("no", "yes"), np.ones(2), np.ones(2))
+
+
+def _as_pairs(logits_NC: Floats) -> Floats:
+    return np.stack([np.zeros(logits_NC.size), logits_NC.ravel()], 1)
+
+
+def are_right(logits_NC: Floats, targets_N: Targets) -> Flags:
+    if targets_N.ndim == 2:
+        return np.asarray(((logits_NC > 0) == targets_N).all(1))
+    return np.asarray(logits_NC.argmax(1) == targets_N)
+
+
+def platt_scaling(logits_N: Floats, targets_N: Targets) -> tuple[float, float]:
+    """The slope and intercept that calibrate one label. A prior keeps them near 1 and 0."""
+    logits_N = logits_N.astype(np.float64)
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        scaled_N = np.exp(values[0]) * logits_N
+        z_N = scaled_N + values[1]
+        errors_N = expit(z_N) - targets_N
+        fit = (np.logaddexp(0, z_N) - targets_N * z_N).sum()
+        return fit + values @ values / 2, np.array([errors_N @ scaled_N, errors_N.sum()]) + values
+
+    found = minimize(loss, np.zeros(2), jac=True, method="L-BFGS-B", bounds=[(-3, 3), (-20, 20)]).x
+    return float(np.exp(found[0])), float(found[1])
 
 
 def class_bias(logits_NC: Floats, targets_N: Targets) -> Floats:
@@ -115,6 +192,10 @@ def logit_scale(logits_NC: Floats) -> float:
 def weighted_cross_entropy(
     logits_BC: Tensor, targets_B: Tensor, weights_C: Tensor, smoothing: float
 ) -> Tensor:
+    if targets_B.ndim == 2:  # Several labels. Their sum has a gradient as large as one softmax's.
+        smoothed_BC = targets_B * (1 - smoothing / 2) + smoothing / 4
+        total = binary_cross_entropy_with_logits(logits_BC.float(), smoothed_BC, reduction="sum")
+        return total / len(targets_B)
     if logits_BC.is_cpu:
         return cross_entropy(logits_BC, targets_B, weights_C, label_smoothing=smoothing)
     return _without_waiting(logits_BC, targets_B, weights_C, smoothing)

@@ -13,7 +13,16 @@ from bns.data.files import File, is_image_name
 from bns.data.formats import tables
 from bns.data.formats.tables import HEAD, Table, column_key, named_column
 from bns.data.groups import group_name, wants_column
-from bns.data.labels import NUMBER, check_written_labels, class_name, labels_in, multi_label
+from bns.data.labels import (
+    NUMBER,
+    check_written_labels,
+    from_flags,
+    labels_in,
+    look_joined,
+    name_labels,
+    one_or_several,
+    split_cells,
+)
 from bns.data.parts import part_mentioned, part_named
 from bns.data.paths import locate, names_a_file
 from bns.data.prepare import UnreadableError
@@ -80,21 +89,23 @@ def read_table(
     labels = labels or (_labels(table, candidates[0], request) if candidates else [])
     samples = []
     for row, (name, _, fetch, *_) in found.items():
-        label, its_part = labels[row] if labels else None, parts[row] if parts else "all"
-        samples.append(Sample(name, label, fetch, its_part, groups[row] if groups else None))
-    _check_repeats(samples, table)
+        its_part, its_group = parts[row] if parts else "all", groups[row] if groups else None
+        for label in (labels[row] if labels else None) or [None]:
+            samples.append(Sample(name, label, fetch, its_part, its_group))
+    if request.multi_label is None:
+        _check_repeats(samples, table, request)
     title = _title(table, candidates[0]) if candidates else ""
     return Reading(samples, f"the column {title!r} of {table.name}")
 
 
 def _located(
-    table: Table, column: int, file: File, scope: Scope, labels: list[str | None], parts: list[Part]
+    table: Table, column: int, file: File, scope: Scope, labels: list[list[str]], parts: list[Part]
 ) -> dict[int, Sample]:
     """By row, without the images that are left out."""
     cells, own = table.texts(column), part_mentioned(file.path.name)
 
     def hints(row: int) -> tuple[str | None, Part | None]:
-        return labels[row] if labels else None, parts[row] if parts else own
+        return next(iter(labels[row]), None) if labels else None, parts[row] if parts else own
 
     found, samples = locate(cells, file, scope.tree, hints, scope.is_photo), {}
     if len(table.header) > 1 and all(isinstance(one, UnreadableError) for one in found):
@@ -169,45 +180,72 @@ def _adds_nothing(table: Table, candidates: list[Columns], in_folders: dict[int,
     return not is_rival
 
 
-def _all_labels(table: Table, columns: Columns) -> list[Sequence[Any]]:
+def _labels(table: Table, columns: Columns, request: Request) -> list[list[str]]:
     """For each row, however many it has."""
-    if len(columns) == 1:
-        return list(map(labels_in, table.column(columns[0])))
-    names = [table.header[index] for index in columns]
-    return [
-        # "Unlabeled" is a column of Roboflow's.
-        [n for n, cell in zip(names, row, strict=True) if _ON(cell) and n != "Unlabeled"]
-        for row in zip(*map(table.texts, columns), strict=True)
-    ]
+    if len(columns) > 1:
+        header = [table.header[index] for index in columns]
+        flagged = [
+            # "Unlabeled" is a column of Roboflow's.
+            [n for n, cell in zip(header, row, strict=True) if _ON(cell) and n != "Unlabeled"]
+            if any(row)
+            else None
+            for row in zip(*map(table.texts, columns), strict=True)
+        ]
+        each = [{"label_column": name} for name in header]
+        return name_labels(flagged, table.name, (), request.multi_label, each)
 
-
-def _labels(table: Table, columns: Columns, request: Request) -> list[str | None]:
-    rows, title = _all_labels(table, columns), _title(table, columns)
-    if several := next((row for row in rows if len(row) > 1), None):
-        each = [{"label_column": table.header[index]} for index in columns if len(columns) > 1]
-        raise multi_label(table.name, several, each)
-    cells, names = [row[0] if row else None for row in rows], table.class_names.get(title, ())
+    title, cells = _title(table, columns), table.column(columns[0])
+    names, tags = table.class_names.get(title, ()), column_key(title) == "tags"
+    rows: list[Any] = [None if cell is None else labels_in(cell) for cell in cells]
     if table.pictures:  # Hugging Face's mark for no label.
-        cells = [None if cell == -1 else cell for cell in cells]
-    labels = [class_name(cell, table.name, names) for cell in cells]
+        rows = [None if row == [-1] else row for row in rows]
+    if request.multi_label:
+        rows = _several_in(cells, rows, request.known, tags)
+    labels = name_labels(
+        rows if names else from_flags(rows), table.name, names, request.multi_label
+    )
     if {"probability", "suggested"} & {*table.header}:
         labels = _as_predicted(table, labels, request.known)
-    if request.class_names != "exact" and len(columns) == 1 and not names:
-        new = dict.fromkeys(label for label in labels if label and label not in request.known)
-        check_written_labels(new, len(labels), table.name, tags=column_key(title) == "tags")
+    if request.class_names != "exact" and not names:
+        new = dict.fromkeys(label for row in labels for label in row if label not in request.known)
+        check_written_labels(new, len(labels), table.name)
+        if request.multi_label is None and (joined := look_joined(new, tags)):
+            example = f"{joined[0]!r} could be one name or several labels"
+            raise one_or_several(table.name, example, request.known)
     return labels
 
 
-def _as_predicted(
-    table: Table, labels: list[str | None], known: frozenset[str]
-) -> list[str | None]:
+def _several_in(
+    cells: Sequence[Any], rows: list[Any], known: frozenset[str], tags: bool
+) -> list[Any]:
+    """Splits the cells that are text. An empty one means no label, where the column has labels."""
+    texts = {
+        row: cell.strip()
+        for row, cell in enumerate(cells)
+        if rows[row] == [cell] and isinstance(cell, str)
+    }
+    if not known and not any(cell not in (None, "") for cell in cells):
+        return [None] * len(rows)
+    # Beside lists, which can be empty, a missing value is an image that nobody has labelled.
+    has_lists = any(isinstance(cell, list | dict) for cell in cells)
+    rows = [
+        [] if cell is None and not has_lists else row for cell, row in zip(cells, rows, strict=True)
+    ]
+    if any(isinstance(cell, str) and row != [cell] for cell, row in zip(cells, rows, strict=True)):
+        return rows  # Lists are written out, so any other text is one name.
+    for row, names in zip(texts, split_cells([*texts.values()], known, tags), strict=True):
+        rows[row] = names
+    return rows
+
+
+def _as_predicted(table: Table, labels: list[list[str]], known: frozenset[str]) -> list[list[str]]:
     """A CSV that bns wrote, in which a spreadsheet may have made 7 of 007, or a date of 1-2."""
     if any(len(set(table.texts(index)) - {""}) > 1 for index in table.named(["task"])):
         raise DataError(f"{table.name} holds the answers of several tasks. Keep the rows of one.")
     numbers, restored = defaultdict(list), {}
     for name in filter(NUMBER.fullmatch, known):
         numbers[float(name.replace(",", "."))].append(name)
-    for label in set(filter(None, labels)) - known if known else ():
+    for label in {label for row in labels for label in row} - known if known else ():
         if _DATE.fullmatch(label):
             raise DataError(
                 f"{table.name} has the label {label!r}, a date that a spreadsheet may have made of "
@@ -215,10 +253,10 @@ def _as_predicted(
             )
         if NUMBER.fullmatch(label) and len(same := numbers[float(label.replace(",", "."))]) == 1:
             restored[label] = same[0]
-    return [restored.get(label or "", label) for label in labels]
+    return [[restored.get(label, label) for label in row] for row in labels]
 
 
-def _check_repeats(samples: list[Sample], table: Table) -> None:
+def _check_repeats(samples: list[Sample], table: Table, request: Request) -> None:
     given = defaultdict(set)
     for sample in samples:
         if sample.label:
@@ -226,7 +264,8 @@ def _check_repeats(samples: list[Sample], table: Table) -> None:
     # A few images with two labels are slips, which cleaning reports.
     several = [name for name, labels in given.items() if len(labels) > 1]
     if len(several) > max(2, len(given) / 10):
-        raise multi_label(table.name, [f"{several[0]}: {some(sorted(given[several[0]]))}"])
+        example = f"its rows call {several[0]} {some(sorted(given[several[0]]))}"
+        raise one_or_several(table.name, example, request.known)
 
 
 def _title(table: Table, columns: Columns) -> str:

@@ -19,7 +19,7 @@ from bns.data.formats.containers import find_containers
 from bns.data.formats.parquet import is_parquet, parquet_table
 from bns.data.formats.records import json_table
 from bns.data.formats.tables import Table, text_rows, with_header, workbook_rows
-from bns.data.labels import class_name
+from bns.data.labels import NO_LABEL, class_name
 from bns.data.parts import part_mentioned, part_of_file
 from bns.data.paths import names_a_file
 from bns.data.samples import Part, Reading, Request, Sample
@@ -167,7 +167,7 @@ def _suggests_labels(file: File) -> bool:
 
 def _with_names(found: Reading, file: File, scope: Scope) -> Reading:
     """Numbers take their names from a file beside the table, unless the task has the numbers."""
-    labels, request = {sample.label for sample in found.samples if sample.label}, scope.request
+    labels, request = {s.label for s in found.samples if s.label} - {NO_LABEL}, scope.request
     is_numbers = labels and all(map(str.isdecimal, labels)) and not labels & request.known
     for other in scope.tree.beside(file) if is_numbers and request.class_names != "exact" else ():
         if names := _names_in(other, scope):
@@ -178,7 +178,7 @@ def _with_names(found: Reading, file: File, scope: Scope) -> Reading:
                     [{"class_names": "exact"}],
                 )
             named = {label: class_name(names[int(label)], other) for label in labels}
-            samples = [s._replace(label=named.get(s.label or "")) for s in found.samples]
+            samples = [s._replace(label=named.get(s.label or "", s.label)) for s in found.samples]
             return Reading(samples, f"{found.source}, named by {other}")
     return found
 

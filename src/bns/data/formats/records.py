@@ -20,9 +20,11 @@ def json_table(text: str, name: str, in_lines: bool) -> Table:
         if {"images", "annotations"} <= about.keys():
             raise DataError(
                 f"{name} is in the COCO format, which marks objects in images and is not read. "
-                "Write a CSV file with the path and the one label of each image."
+                "Write a CSV file with the path and the labels of each image."
             )
-        records = [_of_task(record) for record in _records(about.get("labels") or document)]
+        given = _records(about.get("labels") or document)
+        records = list(map(_of_task, given))
+        _mark_unchosen(given, records)
     except (ValueError, RecursionError, TypeError, AttributeError) as error:
         raise DataError(f"{name} is no JSON list of labels: {error}. Export it again.") from error
     header = list(dict.fromkeys(key for record in records for key in record))
@@ -49,6 +51,19 @@ def _records(rows: Any) -> list[Record]:
 
 def _of_pair(key: object, value: object) -> Record:
     return {"key": key, **(value if isinstance(value, dict) else {"label": value})}
+
+
+def _mark_unchosen(tasks: list[Record], rows: list[Record]) -> None:
+    """An annotator who chose nothing has still answered, unlike one who skipped the task."""
+    done = [
+        row
+        for task, row in zip(tasks, rows, strict=True)
+        if row is not task
+        and any(not one.get("was_cancelled") for one in task["annotations"] or ())
+    ]
+    questions = dict.fromkeys(key for row in done for key in row if not key.startswith("data."))
+    for row in done:
+        row |= {key: row.get(key, []) for key in questions}
 
 
 def _of_task(record: Record) -> Record:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bns.core.plan import Choice
 from bns.core.records import Attempt, ModeName, Task
 from bns.core.route import Architecture
+from bns.core.score import Score
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,23 @@ class Mistake:
     probability: float
     pixels: NDArray[np.uint8] | None
     """(channels, size, size), or None where the image must stay out of the page."""
+    path: str | None = None
+    """Of an image of a test set. A model keeps no names of its own images."""
 
 
 @dataclass(frozen=True)
 class Answers:
-    """What a task makes of its held-out and cross-validated images."""
+    """What a task makes of its held-out and cross-validated images, or of a test set."""
 
     pairs: Counter[tuple[str, str]]
     """The number of images for each label and answer."""
     worst: tuple[Mistake, ...]
+    tested: bool = False
+
+    @property
+    def score(self) -> Score:
+        right = sum(count for (label, answer), count in self.pairs.items() if label == answer)
+        return Score(right, self.pairs.total())
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
