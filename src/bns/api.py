@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from bns import results
 from bns.core.errors import BnsError, DataError, ModelError, for_caller
@@ -40,7 +40,9 @@ if TYPE_CHECKING:
     from bns.inference.answerer import Answerer
     from bns.inference.predictor import Predictor
     from bns.networks.network import Network
+    from bns.store.excerpt import Excerpt
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -49,6 +51,7 @@ class PredictOptions(TypedDict, total=False):
     min_probability: float
     unknown: bool
     fast: bool
+    ray: str | None
 
 
 class Model:
@@ -201,6 +204,8 @@ class Model:
         self, images: Inputs, task: str | None = None, **options: Unpack[PredictOptions]
     ) -> Answers:
         """The task "all" gives every task's answers by name; "auto" picks a task for each image."""
+        if options.get("ray") is not None:
+            return results.join(list(self.predict_batches(images, task, **options)))
         answer, batches = self._answering(images, task, **options)
         return answer(batches)
 
@@ -208,6 +213,8 @@ class Model:
         self, images: Inputs, task: str | None = None, **options: Unpack[PredictOptions]
     ) -> Iterator[Answers]:
         """What `predict` gives, a few images at a time, from the model as it is at this call."""
+        if (ray := options.pop("ray", None)) is not None:
+            return self._spread(partial(Model.predict, task=task, **options), images, ray)
         answer, batches = self._answering(images, task, **options)
         return (answer([batch]) for batch in batches)
 
@@ -265,24 +272,42 @@ class Model:
         return suggest(record, head, index, batches, count, context)
 
     def embed(
-        self, images: Inputs, task: str | None = None, *, out: PathLike | None = None
+        self,
+        images: Inputs,
+        task: str | None = None,
+        *,
+        out: PathLike | None = None,
+        ray: str | None = None,
     ) -> results.Embeddings:
         """Each image's features under a task's layers. `out` is a Parquet file to write them to."""
+        return results.join(list(self.embed_batches(images, task, out=out, ray=ray)))
+
+    def embed_batches(
+        self,
+        images: Inputs,
+        task: str | None = None,
+        *,
+        out: PathLike | None = None,
+        ray: str | None = None,
+    ) -> Iterator[results.Embeddings]:
+        """What `embed` gives, a few images at a time. `out` appears after the last of them."""
         file = None if out is None else self._outside(out)
-        with self._store.reading() as snapshot:
-            record, context = _task(snapshot, task), self._context()
-            batches = _stream(images, [record.version.route.image_format], context)
-            predictor = self._predictor(context)
-            head = predictor.load(record.version.route, snapshot.arrays)
-        from bns.inference.embedding import embed
+        if ray is not None:
+            pieces = self._spread(partial(Model.embed, task=task), images, ray)
+        else:
+            with self._store.reading() as snapshot:
+                record, context = _task(snapshot, task), self._context()
+                batches = _stream(images, [record.version.route.image_format], context)
+                predictor = self._predictor(context)
+                head = predictor.load(record.version.route, snapshot.arrays)
+            from bns.inference.embedding import embed
 
-        found = embed(predictor, record, head, batches)
-        if file:
-            from bns.outputs.parquet_file import to_parquet
+            pieces = (embed(predictor, record, head, [batch]) for batch in batches)
+        if file is None:
+            return pieces
+        from bns.outputs.parquet_file import into_parquet
 
-            facts = {"task": found.task, "version": str(found.version)}
-            write_file(file, to_parquet(found.paths, found.vectors, **facts))
-        return found
+        return into_parquet(file, pieces)
 
     def explain(
         self,
@@ -427,6 +452,7 @@ class Model:
         min_probability: float = 0,
         unknown: bool = False,
         fast: bool = False,
+        ray: str | None = None,
     ) -> tuple[Callable[[Iterable[Batch]], Answers], Iterator[Batch]]:
         """What answers batches, and the batches. Neither needs the folder any longer."""
         selection = Selection(top, min_probability, unknown)
@@ -444,10 +470,23 @@ class Model:
                 self._auto = answerer
         return answerer.answering(selection, context.say), batches
 
+    def _spread(self, verb: Callable[..., T], images: Inputs, ray: str) -> Iterator[T]:
+        """`verb(model, images)` in pieces, in order, from the workers of `ray`."""
+        context = self._context()
+        from bns.tasks.spread import spread
+
+        return spread(verb, partial(_on_excerpt, self.path), self._store, images, ray, context)
+
     def _outside(self, out: PathLike) -> Path:
         if Path(out).resolve().is_relative_to(self.path.resolve()):
             raise ModelError(f"{out} is inside the model. Write to somewhere else.")
         return Path(out)
+
+
+def _on_excerpt(path: Path, excerpt: "Excerpt", device: str, listener: Listener) -> Model:
+    model = Model(path, device=device, listener=listener)
+    model._store = excerpt  # type: ignore[assignment]
+    return model
 
 
 def _task(snapshot: Snapshot, name: str | None) -> Task:

@@ -84,7 +84,7 @@ class Request:
     """Whether `update` takes a version that it would refuse."""
     ablation: Ablation = Ablation()
     ray: str | None = None
-    """The address of a Ray cluster to train candidates on, or "local" to start one."""
+    """The address of a Ray cluster to work on, or "local" for processes on this machine."""
 
     def __post_init__(self) -> None:
         # NumPy's integers would derive other seeds than Python's, and are not JSON.

@@ -1,8 +1,8 @@
 """What the verbs return. With `--json`, the command line prints these same fields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -476,3 +476,18 @@ def document(answers: Answers, ranked: bool) -> dict[str, Any]:
     for row, task, alike in zip(rows, answers.tasks, answers.alike, strict=True):
         row |= {"task": task, "alike": alike}
     return {"versions": answers.versions, "predictions": rows}
+
+
+def join(pieces: Sequence[Any]) -> Any:
+    """One result from its pieces. Its lists and arrays have a row for each image."""
+    first = pieces[0]
+    if isinstance(first, list):
+        return [row for piece in pieces for row in piece]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(pieces)
+    if isinstance(first, dict):
+        return {key: join([piece[key] for piece in pieces]) for key in first}
+    if is_dataclass(first) and not isinstance(first, type):
+        names = (field.name for field in fields(first))
+        return replace(first, **{n: join([getattr(piece, n) for piece in pieces]) for n in names})
+    return first

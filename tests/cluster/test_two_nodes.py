@@ -227,3 +227,15 @@ def test_the_callers_connection_is_never_swapped_for_another():
     with pytest.raises(bns.BnsError, match='Pass ray="auto"'), connect("127.0.0.1:1"):
         pass
     assert ray.get(ray.put(1)) == 1
+
+
+def test_predict_gives_the_same_answers_when_a_worker_is_killed(taught, tmp_path, monkeypatch):
+    monkeypatch.setattr("bns.tasks.spread.rows_to_hand_over", lambda side: 1)
+    images, heard = write_folders(tmp_path / "images", *pictures("ab", 30, seed=7)), []
+    pieces = bns.Model(taught.path, listener=heard.append).predict_batches(images, ray="auto")
+    first = next(pieces)
+    for worker in processes("ray::Worker"):
+        worker.kill()
+    rows = [row for piece in (first, *pieces) for row in piece]
+    assert Note("A worker was lost. Another takes over its work.") in heard
+    assert rows == list(taught.predict(images))

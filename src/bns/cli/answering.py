@@ -65,6 +65,7 @@ def predict(
     fast: Annotated[
         bool, Option("--fast", help="Use reduced precision, where that is quicker.")
     ] = False,
+    ray: o.Ray = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -79,6 +80,7 @@ def predict(
         "min_probability": min_probability,
         "unknown": unknown,
         "fast": fast,
+        "ray": ray,
     }
     pieces: Iterable[Answers] = (
         [opened.predict(images, task, **options)]

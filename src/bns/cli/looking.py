@@ -81,19 +81,24 @@ def embed(
     images: o.Images,
     out: Annotated[Path, Option(metavar="FILE", help="The Parquet file to write.")],
     task: o.TaskName = None,
+    ray: o.Ray = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Write each image's features, as Parquet: path, embedding."""
+    rows, failed = 0, False
     with watching() as listener:
-        found = bns.Model(model, device=device, listener=listener).embed(images, task, out=out)
-    rows, width = found.vectors.shape
+        opened = bns.Model(model, device=device, listener=listener)
+        for found in opened.embed_batches(images, task, out=out, ray=ray):
+            rows += len(found.paths)
+            failed |= tell_unreadable(found.paths, found.errors, "Its row has no embedding.")
+    width = found.vectors.shape[1]
     if as_json:
         facts = {"task": found.task, "version": found.version, "path": str(out)}
         show_json(facts | {"images": rows, "features": width})
     else:
         show(f"Wrote {width:,} features for each image to {out}, {rows:,} in all.")
-    if tell_unreadable(found.paths, found.errors, "Its row has no embedding."):
+    if failed:
         raise typer.Exit(1)
 
 

@@ -34,7 +34,9 @@ Effort = Annotated[
 ]
 Ray = Annotated[
     str | None,
-    Option(metavar="ADDRESS", help="Train on this Ray cluster. local starts one on this machine."),
+    Option(
+        metavar="ADDRESS", help="Work on this Ray cluster, or with local on this machine's cores."
+    ),
 ]
 
 

@@ -17,7 +17,7 @@ class Node(NamedTuple):
     gpus: float
 
 
-class Shared(Protocol):
+class Shared(Hashable, Protocol):
     """A small, hashable stand-in for a value that each node holds once."""
 
     def get(self) -> Any:

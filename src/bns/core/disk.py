@@ -3,17 +3,25 @@
 import errno
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
 """How shared and network drives say that they have no such flush, which is no failed write."""
 
 
 def write_new(path: Path, content: bytes) -> None:
-    """Creates the file, and returns once its content would survive a power cut."""
-    with path.open("xb") as stream:
+    with creating(path) as stream:
         stream.write(content)
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[BinaryIO]:
+    """Creates the file, and ends once its content would survive a power cut."""
+    with path.open("xb") as stream:
+        yield stream
         stream.flush()
         _flush(stream.fileno())
 

@@ -38,7 +38,7 @@ class ImageFile(Decoder):
     """By all the open files together."""
 
     def __init__(self, stream: IO[bytes], suffix: str) -> None:
-        self._stream, self._suffix, self._held, self._fits_pillow = stream, suffix, 0, True
+        self._stream, self.suffix, self._held, self._fits_pillow = stream, suffix, 0, True
         # For this file alone, and without the lock that `cached_property` shares among threads.
         self._deep, self._plain = cache(self._read_deep), cache(self._read_plain)
 
@@ -50,7 +50,11 @@ class ImageFile(Decoder):
             self._room.notify_all()
 
     def header(self) -> Picture:
-        return _open(self._stream, self._suffix)
+        return _open(self._stream, self.suffix)
+
+    def content(self, most: int) -> bytes | None:
+        """The whole file, unless it has more bytes than `most`."""
+        return _start(self._stream, -1) if self._stream.seek(0, io.SEEK_END) <= most else None
 
     def decode(self, window: Window | None) -> Upright:
         # A task without a window was learned from Pillow's reading, right or wrong.
@@ -72,7 +76,7 @@ class ImageFile(Decoder):
             self._held += wanted
 
     def _read_plain(self) -> Upright:
-        image = _open(self._stream, self._suffix)
+        image = _open(self._stream, self.suffix)
         self._reserve(image.width * image.height, image.mode[0] in "IF")
         try:
             image.load()
@@ -90,13 +94,13 @@ class ImageFile(Decoder):
     def _read_deep(self) -> Deep | Image.Image | None:
         """None for a file that Pillow reads in full."""
         head = _start(self._stream)
-        if head.startswith(_TIFF_MARKS) and self._suffix not in _CAMERA_RAW:
+        if head.startswith(_TIFF_MARKS) and self.suffix not in _CAMERA_RAW:
             return self._read_tiff()
         if not head.startswith(b"\x89PNG") or head[24:26] not in (b"\x10\2", b"\x10\4", b"\x10\6"):
             return None
         from imagecodecs import png_decode  # For 16 bits with colour or alpha.
 
-        image = _open(self._stream, self._suffix)
+        image = _open(self._stream, self.suffix)
         self._reserve(image.width * image.height, True)
         exif = orientation(image)
         return Deep(_turn(png_decode(_start(self._stream, -1)), exif))

@@ -68,7 +68,7 @@ class OneScale:
     def __init__(self) -> None:
         self._first: tuple[str, float] | None = None
 
-    def check(self, name: str, prepared: Prepared | UnreadableError) -> None:
+    def check(self, name: str, prepared: object) -> None:
         if not isinstance(prepared, Prepared) or prepared.white is None:
             return
         self._first = first, white = self._first or (name, prepared.white)

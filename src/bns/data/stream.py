@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby, islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,20 +16,21 @@ from PIL import Image
 from bns.core.errors import DataError
 from bns.core.images import ImageFormat
 from bns.data.dataset import Indexed
-from bns.data.decode import attempt, decode_each
+from bns.data.decode import decode_each
 from bns.data.files import File, Tree, existing, is_image_name
 from bns.data.formats.containers import find_containers
 from bns.data.image_files import NoImageError
 from bns.data.memory import as_array, is_path, items, sample_of
-from bns.data.prepare import Decoder, OneScale, Prepared, UnreadableError, prepare
+from bns.data.parcels import Done, Parcel, Row, pack_parcels, prepare_each, seal
+from bns.data.prepare import Decoder, OneScale, Prepared, UnreadableError
 from bns.data.samples import Sample
 from bns.data.wording import left_out, some
 
-Inputs: TypeAlias = str | os.PathLike[str] | Image.Image | Indexed | Iterable[Any]
+Inputs: TypeAlias = str | os.PathLike[str] | Image.Image | Indexed | Iterable[Any] | Parcel
 """Paths, PIL images, an array or tensor of images, or a torch-style Dataset."""
 
-_Row = tuple[str, list[Prepared | UnreadableError]]
-"""An image's name, and what became of it in each format."""
+T = TypeVar("T")
+_Use = Callable[[Decoder], Done]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,29 @@ def stream_images(
     if batch < 1:
         raise ValueError(f"batch must be at least 1, got {batch}")
     formats = [formats] if isinstance(formats, ImageFormat) else list(dict.fromkeys(formats))
+    gather = partial(_batches, formats=formats, size=batch)
+    if isinstance(inputs, Parcel):
+        return gather(inputs.open(formats))
+    use = partial(prepare_each, formats, hashed=hashed, whole=whole)
+    return _stream(inputs, formats, use, use, gather, say)
+
+
+def stream_parcels(
+    inputs: Inputs, formats: Sequence[ImageFormat], rows: int, *, say: Callable[[str], None]
+) -> Iterator[Parcel]:
+    """As `stream_images`, but files are left for whoever opens the parcels to decode."""
+    uses = partial(prepare_each, formats), partial(seal, formats)
+    return _stream(inputs, formats, *uses, partial(pack_parcels, most=rows), say)
+
+
+def _stream(
+    inputs: Inputs,
+    formats: Sequence[ImageFormat],
+    use_picture: _Use,
+    use_file: _Use,
+    gather: Callable[[Iterator[Row]], Iterator[T]],
+    say: Callable[[str], None],
+) -> Iterator[T]:
     given = [inputs] if is_path(inputs) or isinstance(inputs, Image.Image) else as_array(inputs)
     if isinstance(given, np.ndarray) and given.dtype.kind in "buif":
         given = _as_stack(given, max(one.channels for one in formats))
@@ -77,15 +101,14 @@ def stream_images(
     paths = [existing(item) for item in given if is_path(item)] if is_list else []
 
     notes: list[str] = []
-    prepare_one = partial(prepare, hashed=hashed, whole=whole)
-    batches = _batches(_decode(items(given), formats, prepare_one, notes), formats, batch)
+    batches = gather(_decode(items(given), len(formats), use_picture, use_file, notes))
     if is_list and len(paths) == len(given):  # A caller's own objects may be tied to its thread.
         batches = _one_ahead(batches)
     if (first := next(batches, None)) is None:
         cause = " ".join([f"There are no images in {some(paths) or 'the input'}.", *notes])
         raise DataError(f"{cause} Give image files, or a folder or archive that holds some.")
 
-    def then_notes() -> Iterator[Batch]:
+    def then_notes() -> Iterator[T]:
         yield from chain([first], batches)
         for note in notes:
             say(note)
@@ -104,7 +127,7 @@ def _as_stack(values: NDArray[Any], channels: int) -> NDArray[Any]:
     return values
 
 
-def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _one_ahead(batches: Iterator[T]) -> Iterator[T]:
     """Decodes the next batch while the caller works on this one."""
     pool = ThreadPoolExecutor(1)
     try:
@@ -117,25 +140,20 @@ def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _decode(
-    given: Iterator[Any],
-    formats: list[ImageFormat],
-    prepare_one: Callable[[Decoder, ImageFormat], Prepared],
-    notes: list[str],
-) -> Iterator[_Row]:
-    def prepare_each(source: Decoder) -> list[Prepared | UnreadableError]:
-        return [attempt(prepare_one, source, one) for one in formats]
-
-    def rows(samples: Iterable[Sample]) -> Iterator[_Row]:
+    given: Iterator[Any], formats: int, use_picture: _Use, use_file: _Use, notes: list[str]
+) -> Iterator[Row]:
+    def rows(samples: Iterable[Sample], use: _Use = use_file) -> Iterator[Row]:
         # Only the name is kept, since a sample may hold its picture at full size.
-        for sample, done in decode_each(samples, prepare_each):
-            yield sample.name, done if isinstance(done, list) else [done] * len(formats)
+        for sample, done in decode_each(samples, use):
+            yield sample.name, [done] * formats if isinstance(done, UnreadableError) else done
 
     # A Dataset yields (image, label).
     images = (item[0] if isinstance(item, tuple) and item else item for item in given)
     for kind, run in groupby(enumerate(images), key=lambda row: _kind(row[1])):
         if kind == "memory":
             scale = OneScale()
-            for name, done in rows(sample_of(image, f"images[{row}]") for row, image in run):
+            samples = (sample_of(image, f"images[{row}]") for row, image in run)
+            for name, done in rows(samples, use_picture):
                 for one in done:
                     scale.check(name, one)
                 yield name, done
@@ -148,7 +166,7 @@ def _decode(
                     yield from _without_others(rows(_samples_in(tree)), tree, notes)
 
 
-def _without_others(rows: Iterator[_Row], tree: Tree, notes: list[str]) -> Iterator[_Row]:
+def _without_others(rows: Iterator[Row], tree: Tree, notes: list[str]) -> Iterator[Row]:
     """A folder's file gets no row if it is an image neither by its name nor by its content."""
     others = []
     for name, done in rows:
@@ -181,7 +199,7 @@ def _samples_in(tree: Tree) -> Iterator[Sample]:
     yield from map(Sample.of_file, files)
 
 
-def _batches(decoded: Iterator[_Row], formats: list[ImageFormat], size: int) -> Iterator[Batch]:
+def _batches(decoded: Iterator[Row], formats: list[ImageFormat], size: int) -> Iterator[Batch]:
     while rows := list(islice(decoded, size)):
         batch = Batch([name for name, _ in rows], {}, {})
         for one, done in zip(formats, zip(*(done for _, done in rows), strict=True), strict=True):
