@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from shapes import QUICK, pictures, write_folders
+from shapes import QUICK, pictures, weights, write_folders
 from typer.testing import CliRunner
 
 import bns
 from bns.cli.main import app
 from bns.cluster import processes
 from bns.data import parcels
+from bns.search.trainer import Trainer
 
 
 @pytest.fixture(autouse=True)
@@ -105,3 +106,13 @@ def test_a_wrong_request_is_refused_before_any_worker_starts(taught, untidy, cal
     with pytest.raises(bns.DataError, match="does not exist"):
         taught.predict_batches("nowhere", ray="local")
     assert not calls
+
+
+def test_learn_leaves_the_pretrained_network_to_the_workers(timm_folder, tmp_path, calls):
+    alone, spread = bns.Model(tmp_path / "alone"), bns.Model(tmp_path / "spread")
+    options = {"network": str(timm_folder("test_vit")), "image_size": 96, "effort": 0.1}
+    alone.learn(pictures("ab", 20), "first", **options)
+    with mock.patch.object(Trainer, "_run_reader", side_effect=AssertionError("ran here")):
+        spread.learn(pictures("ab", 20), "first", ray="local", **options)
+    assert weights(spread) == weights(alone)
+    assert sum(len(call[-1]) for call in calls if isinstance(call[-1], np.ndarray)) == 40

@@ -1,15 +1,14 @@
 """`learn`: one more task."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from bns.cluster.learning import Workforce, open_workforce
 from bns.core.errors import BnsError, DamagedFileError, ModelError
 from bns.core.events import Context
 from bns.core.images import Images
@@ -25,7 +24,6 @@ from bns.options import Request, check_mode, new_name, normalise
 from bns.results import Learned, Preview
 from bns.search import actions, paper, state
 from bns.search.agent import Agent, Policy, new_policy
-from bns.search.executor import Executor
 from bns.search.reward import Result, Reward
 from bns.search.search import Search
 from bns.search.trainer import Trainer
@@ -73,10 +71,20 @@ def preview(
 def learn(
     change: Change, dataset: Dataset, asked: Request, encoder_folder: Path | None, context: Context
 ) -> Learned:
+    with open_workforce(asked.ray, context) as workforce:
+        return _learn(change, dataset, asked, encoder_folder, workforce, context)
+
+
+def _learn(
+    change: Change,
+    dataset: Dataset,
+    asked: Request,
+    encoder_folder: Path | None,
+    workforce: Workforce,
+    context: Context,
+) -> Learned:
     # Prepare. Whatever can be refused is refused before any image is read.
     name, repository = _free_name(change, asked, dataset), Repository(change, context.say)
-    if asked.ray is not None:
-        import_module("bns.cluster")  # Says if Ray is missing.
     allowed = _allowed_sources(change, asked.sources)
     backbone = _choose_backbone(change, dataset, asked, context)
     architecture, budget = backbone.architecture, _budget(dataset, backbone, asked, context)
@@ -98,7 +106,7 @@ def learn(
     offered = _worth_trying(repository.on(architecture, allowed), classes, base)
     if not backbone.cheap and budget.spare(answered=len(data.train) * (2 + len(offered[:4]))) < 0:
         offered = []  # Probing them would take the time of the one plan that fits.
-    trainer = Trainer(data, architecture, repository.lookup, context.device)
+    trainer = workforce.trainer(data, architecture, repository.lookup, context.device)
     trainer.on_reading = context.reporter("running the network")
     if encoder:
         embedding_F = state.task_embedding(encoder, data.held_out, context.device)
@@ -118,12 +126,10 @@ def learn(
     # Search.
     policy = _policy(settings, repository, context)
     agent = _agent(policy, space, full.seed, asked)
-    with _executor(trainer, change, asked, context) as executor:
-        search = Search(executor, reward, full, context.listener, name, space.state, budget)
-        winner = search.run(plans, backbone.schedule(asked.effort), agent)
-        fields = publish.store_winner(
-            change, search, winner, "learn", window, asked.ablation.estimate
-        )
+    executor = workforce.executor(trainer, change.journal)
+    search = Search(executor, reward, full, context.listener, name, space.state, budget)
+    winner = search.run(plans, backbone.schedule(asked.effort), agent)
+    fields = publish.store_winner(change, search, winner, "learn", window, asked.ablation.estimate)
 
     # Publish.
     context.begin("storing")
@@ -401,17 +407,3 @@ def _agent(policy: Policy, space: actions.Space, seed: int, asked: Request) -> A
     if asked.ablation.plans == "random":
         return Agent(new_policy(priors=False), space, seed, rate=0)
     return Agent(policy, space, seed)
-
-
-@contextmanager
-def _executor(
-    trainer: Trainer, change: Change, asked: Request, context: Context
-) -> Iterator[Executor]:
-    if asked.ray is None:
-        yield Executor(trainer, change.journal)
-        return
-    from bns.cluster.pool import open_pool
-    from bns.cluster.trials import RayExecutor
-
-    with open_pool(asked.ray, context.listener, gpus=not context.asked_for_cpu) as pool:
-        yield RayExecutor(trainer, change.journal, pool)
