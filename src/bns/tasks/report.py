@@ -41,7 +41,7 @@ def diagram_svg(snapshot: Snapshot) -> str:
 
 
 def report_html(
-    snapshot: Snapshot, *, images: bool, device: str | None, tested: Mapping[str, "Tested"]
+    snapshot: Snapshot, *, images: bool, device: str | None, tested: Mapping[str, "Tested"] = {}
 ) -> str:
     """A task that was `tested` shows those answers, and not those to its own unseen images."""
     from bns.outputs.report.page import model_page
