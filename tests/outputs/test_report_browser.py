@@ -24,7 +24,7 @@ OFFLINE = [
     "--disable-sync",
     "--no-first-run",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 # The page itself, and whatever spills its content or has to scroll. Cut names are meant to be cut.
 OVERFLOWING = """selector => [...document.querySelectorAll(selector)]

@@ -16,6 +16,7 @@ from bns.cli.bench import bench
 from bns.cli.looking import audit, embed, explain, suggest
 from bns.cli.page import report
 from bns.cli.progress import watching
+from bns.cli.serving import review, serve
 from bns.cli.terminal import show, show_json, tell
 from bns.cli.tuning import rename, threshold
 from bns.core.errors import ON_COMMAND_LINE
@@ -270,5 +271,7 @@ def export(
     _print(bns.Model(model).export(out, task), as_json, reports.exported)
 
 
+app.command()(serve)
+app.command()(review)
 app.command()(report)
 app.command()(bench)
