@@ -1,10 +1,11 @@
-"""`bns serve` on loopback. Each server is a process of its own, with this one's threads.
+"""The servers on loopback. Each server is a process of its own, with this one's threads.
 
 speed    One photo beside `Model.predict`, and 16 clients beside a plain FastAPI service around the
          timm network of MODEL's first pretrained task. They take turns, and the medians count.
 memory   All of MODEL's tasks beside one, after each has answered.
 changes  Clients ask while another process learns, updates, rolls back and removes.
 fuzz     schemathesis against the OpenAPI description. Install it first.
+review   The page of `bns review` in Chromium, on 20,000 small generated images in 100 classes.
 """
 
 import argparse
@@ -248,6 +249,53 @@ def fuzz(arguments: argparse.Namespace) -> dict:
     return {"passed": status == 0, **counts}
 
 
+def review(arguments: argparse.Namespace) -> dict:
+    """From each key to the frame that shows its result, by the browser's clock."""
+    from playwright.sync_api import sync_playwright
+
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 128, (arguments.classes, 4, 4)).repeat(4, 1).repeat(4, 2)
+
+    def draw(size: int) -> tuple[np.ndarray, list[str]]:
+        classes = np.arange(size) % arguments.classes
+        images = patterns[classes] + rng.integers(0, 128, (size, 16, 16))
+        return images.astype(np.uint8), [f"class {number}" for number in classes]
+
+    timed = """async ([key, selector]) => {
+        const [start, options] = [performance.now(), {subtree: true, childList: true}];
+        const changed = new Promise(done =>
+            new MutationObserver(done).observe(document.querySelector(selector), options));
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+        await changed;
+        await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
+        return performance.now() - start;
+    }"""
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        model, data = Path(folder, "model"), Path(folder, "data")
+        bns.Model(model).learn(draw(20 * arguments.classes), "many", **SMALL)
+        for row, (image, label) in enumerate(zip(*draw(arguments.images), strict=True)):
+            (data / label).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(data / label / f"{row}.png")
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
+        with started("-m", "bns", "review", model, data, "--no-browser") as server:
+            while server.client.get("api/status").json()["job"]:
+                time.sleep(1)
+            figures = {"cpu_seconds_until_ranked": server.cpu_seconds()}
+            (tab := browser.new_page()).goto(str(server.client.base_url))
+            tab.wait_for_selector(".card:focus")
+            figures["load_ms"] = tab.evaluate("performance.now()")
+            for name, key, selector in [
+                ("decision_ms", "k", "#saved"),
+                ("next_page_ms", "PageDown", "#doubtful-view .cards"),
+                ("matrix_ms", "3", "#matrix"),
+                ("decision_by_the_matrix_ms", "a", "#saved"),
+            ]:
+                tab.wait_for_timeout(3000)
+                figures[name] = median(tab.evaluate(timed, [key, selector]) for _ in range(5))
+    return {name: round(value) for name, value in figures.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -266,6 +314,7 @@ def main() -> None:
     command(memory, "model", "folder", device="cpu")
     command(changes, seconds=600, pause=0.1)
     command(fuzz, "model", examples=300)
+    command(review, images=20_000, classes=100)
     command(plain, "model", device="cpu")
     arguments = parser.parse_args()
     print(json.dumps(arguments.run(arguments), indent=2))

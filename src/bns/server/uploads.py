@@ -1,6 +1,7 @@
 """The images in a request. They stay in memory, and their names are never looked up."""
 
 import io
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,6 +15,9 @@ from bns.data.files import File
 
 MAX_IMAGES = 256
 _HOW = f"Send one image as the body, or up to {MAX_IMAGES} as the files of a multipart form."
+
+# A malformed form is its sender's to hear of, and must not fill the log.
+logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True, kw_only=True)
