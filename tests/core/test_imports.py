@@ -25,7 +25,8 @@ MAY_IMPORT = {
 MAY_IMPORT["tasks"] = MAY_IMPORT["inference"] | {"inference", "search", "cluster", "outputs"}
 MAY_IMPORT["api"] = MAY_IMPORT["tasks"] | {"tasks"}
 MAY_IMPORT["bench"] = MAY_IMPORT["api"] | {"api", "baselines"}
-MAY_IMPORT["cli"] = {"data", "results", "api", "bench"}
+MAY_IMPORT["server"] = MAY_IMPORT["inference"] | {"inference", "outputs", "api"}
+MAY_IMPORT["cli"] = {"data", "results", "api", "bench", "server"}
 PARTS = sorted(path.stem for path in SOURCE.iterdir() if not path.name.startswith(("_", "py.")))
 
 
