@@ -84,11 +84,17 @@ class Protection:
         self._unclaimed: list[Tensor] = []
         for choice, position, claims in zip(plan.choices, positions, self._inherited, strict=True):
             if choice.masked and (gate := position.gate) is not None:
-                claimed = torch.tensor(claims.get("units", False))
-                self._gates.append(gate)
-                self._unclaimed.append(torch.empty_like(gate.embedding).copy_(~claimed))
+                self._start(gate, claims)
             if choice.masked and claims:
                 self._protect(position.body, claims)
+
+    def _start(self, gate: Gate, claims: Arrays) -> None:
+        """Claimed units start open: they cost nothing, and hold all that earlier tasks learned."""
+        embedding_U = gate.embedding.detach()
+        claimed_U = torch.tensor(claims.get("units", False), device=embedding_U.device)
+        embedding_U.copy_(embedding_U.abs().where(claimed_U, embedding_U))
+        self._gates.append(gate)
+        self._unclaimed.append(torch.ones_like(embedding_U) * ~claimed_U)
 
     def _protect(self, body: nn.Module, claims: Arrays) -> None:
         for parameter in body.parameters():
