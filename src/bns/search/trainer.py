@@ -1,7 +1,7 @@
 """Runs trials: builds each candidate, trains it, and has it answer the images that judge it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -41,6 +41,8 @@ _VIEWS = 8
 """How many augmented renderings of the training images a frozen prefix is run on and cached for."""
 _REPLAYED_PER_OWN = 3
 """So that the task's own images are never swamped."""
+_STEPS_TO_SETTLE = 40
+"""Batch normalisation's running statistics lag this far. A fold's training can be shorter."""
 _SCALE_IMAGES = 64
 """Enough to measure the spread of a network's logits."""
 
@@ -278,6 +280,9 @@ class Trainer:
             after_step=after_step,
             replayable=True,
         )
+        if trial.fold and steps < _STEPS_TO_SETTLE:
+            again = batches(inputs_of_epoch, targets_N, recipe.with_epochs(1), rows_R)
+            _measure_statistics(top, (x for x, _ in again))
 
     def _cached_depth(self, trial: Trial) -> int:
         """The frozen prefix, if its outputs fit the cache; otherwise it runs in every step."""
@@ -332,3 +337,15 @@ class Trainer:
 
     def _put(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
+
+
+@torch.no_grad()
+def _measure_statistics(network: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Those of the batch normalisation that is trained, as their mean over the batches."""
+    norms = [m for m in network.eval().modules() if isinstance(m, nn.BatchNorm2d) and is_trained(m)]
+    for norm in norms:
+        norm.train().reset_running_stats()
+        norm.momentum = None
+    for x in batches if norms else ():
+        network(x)
+    network.eval()
