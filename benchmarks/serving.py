@@ -277,7 +277,9 @@ def review(arguments: argparse.Namespace) -> dict:
             (data / label).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(data / label / f"{row}.png")
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[offline]
+        )
         with started("-m", "bns", "review", model, data, "--no-browser") as server:
             while server.client.get("api/status").json()["job"]:
                 time.sleep(1)

@@ -1,4 +1,4 @@
-"""The default mode on a stream of `bns bench`, scored without its test images.
+"""bns on a stream of `bns bench`, scored without its test images.
 
     python benchmarks/validation.py STREAM DATA --effort 0.5 --seeds 0 1 2 3 4
 
@@ -21,7 +21,7 @@ from bns.bench.streams import Stream, load_stream
 from bns.core.events import ignore
 
 
-def run(stream: Stream, seed: int, effort: float, model: bns.Model) -> dict:
+def run(stream: Stream, seed: int, effort: float, mode: str, model: bns.Model) -> dict:
     architecture, validation, start = stream.architecture, {}, time.process_time()
     for number, task in enumerate(stream.tasks):
         aside = np.arange(len(task.train)) % 5 == seed % 5
@@ -33,9 +33,11 @@ def run(stream: Stream, seed: int, effort: float, model: bns.Model) -> dict:
             image_size=architecture.size,
             seed=seed,
             effort=effort,
+            mode=mode,
             advise=False,
         )
-        model.refresh()
+        if mode == "default":
+            model.refresh()
     seconds, summary = time.process_time() - start, model.inspect()
     scores = [model.evaluate((v.pixels, v.labels), name).accuracy for name, v in validation.items()]
     return {
@@ -52,6 +54,7 @@ def main() -> None:
     parser.add_argument("stream")
     parser.add_argument("data", type=Path)
     parser.add_argument("--effort", type=float, default=1.0)
+    parser.add_argument("--mode", default="default")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--trials", type=Path)
     asked = parser.parse_args()
@@ -60,7 +63,7 @@ def main() -> None:
         events: list[object] = []
         with tempfile.TemporaryDirectory() as folder:
             model = bns.Model(Path(folder) / "model", listener=events.append)
-            line = run(stream, seed, asked.effort, model)
+            line = run(stream, seed, asked.effort, asked.mode, model)
         if asked.trials:
             trials = (vars(event) for event in events if isinstance(event, bns.Candidate))
             known = {"stream": asked.stream, "seed": seed}
