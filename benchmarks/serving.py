@@ -291,7 +291,6 @@ def review(arguments: argparse.Namespace) -> dict:
                 ("decision_ms", "k", "#saved"),
                 ("next_page_ms", "PageDown", "#doubtful-view .cards"),
                 ("matrix_ms", "3", "#matrix"),
-                ("decision_by_the_matrix_ms", "a", "#saved"),
             ]:
                 tab.wait_for_timeout(3000)
                 figures[name] = median(tab.evaluate(timed, [key, selector]) for _ in range(5))

@@ -79,13 +79,12 @@ def test_any_name_reaches_update_as_it_was_typed(review, study):
 def test_a_change_from_a_spreadsheet_is_kept(review):
     client = review()
     path = client.workspace.manifest.path
-    path.write_text(
-        path.read_text().replace("0.png,a,", "0.png,c,", 1), "utf-8-sig", newline="\r\n"
-    )
-    assert client.post("api/decisions", json={1: ["b"]}).json()["decisions"] == {
-        "0": ["c"],
-        "1": ["b"],
-    }
+    edited = path.read_text().replace("0.png,a,", "0.png,é,", 1)
+    for separator, encoding in (",", "utf-8-sig"), (";", "cp1252"), ("\t", "utf-16"):
+        path.write_text(edited.replace(",", separator), encoding, newline="\r\n")
+        status = client.post("api/decisions", json={1: ["b"]}).json()
+        assert status["decisions"] == {"0": ["é"], "1": ["b"]}
+    assert review(path).settle()["decisions"] == status["decisions"]
 
 
 def test_a_decision_that_cannot_be_saved_is_not_taken(review, monkeypatch):

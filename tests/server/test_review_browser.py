@@ -177,6 +177,6 @@ def test_twenty_thousand_photos_in_a_hundred_classes_are_drawn_a_page_at_a_time(
     press(tab := visit(client), "End")
     expect(tab.locator("#doubtful-view .toolbar")).to_contain_text("19,981\u201320,000 of 20,000")
     press(tab, "3")
-    expect(tab.locator("#matrix tbody tr")).to_have_count(103)
+    expect(tab.locator("#matrix tbody tr")).to_have_count(100)
     assert tab.locator(".card").count() <= 3 * 60
     assert tab.evaluate("document.documentElement.scrollWidth") == 1280

@@ -9,6 +9,9 @@ from threading import Lock, Thread
 from bns.core.errors import BnsError
 from bns.core.events import Event, Note, Progress
 
+_PATIENCE_SECONDS = 10
+"""For a job to stop. After that it ends with the process, which the model survives."""
+
 
 class BusyError(BnsError):
     """What was asked has to wait for the job under way."""
@@ -54,7 +57,7 @@ class Jobs:
     def close(self) -> None:
         self._ending = True
         if self._thread:
-            self._thread.join()
+            self._thread.join(_PATIENCE_SECONDS)
 
     def _run(self, work: Callable[[], None]) -> None:
         try:

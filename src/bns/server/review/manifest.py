@@ -8,8 +8,9 @@ from hashlib import sha256
 from pathlib import Path
 
 from bns.core.errors import DataError
-from bns.core.text import cell, from_cell
+from bns.core.text import cell, plain, to_text
 from bns.data.files import reading
+from bns.data.formats.tables import column_key, text_rows
 from bns.outputs.files import write_file
 from bns.server.review.photos import Photo
 
@@ -29,7 +30,7 @@ class Manifest:
 
     def __init__(self, path: Path, photos: Sequence[Photo]) -> None:
         self.path, self.photos = path, photos
-        self._photos = {cell(str(photo.file)): photo for photo in photos}
+        self._by_path = {plain(photo.file).strip(): photo for photo in photos}
         # Made once, since the whole file is written at each key.
         self._undecided = {
             photo: _line(_row(photo, photo.given, ""))
@@ -42,10 +43,10 @@ class Manifest:
         """Decisions on photos that this review was not given, which are kept as they are."""
 
     def decisions(self) -> Mapping[Photo, str]:
-        with reading(self.path, UnicodeDecodeError, csv.Error):
+        with reading(self.path, UnicodeDecodeError):
             content = self.path.read_bytes() if self.path.exists() else b""
             if content != self._content:
-                self._read(content.decode("utf-8-sig"))
+                self._read(content)
                 self._content = content
         return self._decisions
 
@@ -58,29 +59,31 @@ class Manifest:
         write_file(self.path, content := "".join(lines).encode())
         self._content, self._decisions = content, decisions
 
-    def _read(self, text: str) -> None:
-        rows = csv.DictReader(io.StringIO(text, newline=""), restval="")
-        if text and tuple(rows.fieldnames or ()) != COLUMNS:
+    def _read(self, content: bytes) -> None:
+        """As `update` would, whatever separator and encoding a spreadsheet has saved it with."""
+        _, rows = text_rows(to_text(content, None, "cp1252")[0], str(self.path))
+        if rows and tuple(map(column_key, filter(None, rows[0]))) != COLUMNS:
             raise DataError(
                 f"{self.path} lacks the header {','.join(COLUMNS)} of a review's manifest. "
                 "Restore that, or name a new file with --manifest."
             )
         decisions, strays = {}, []
-        for row in rows:
-            if not row["reviewed"] and row["label"] == row["was"]:
+        for row in rows[1:]:
+            path, label, _, _, was, reviewed, *_ = *row, *[""] * len(COLUMNS)
+            if not reviewed and label == was:
                 continue
-            if photo := self._photos.get(row["path"]):
-                decisions[photo] = from_cell(row["label"].strip())
+            if photo := self._by_path.get(path):
+                decisions[photo] = label
             else:
-                strays.append(_line(row[column] for column in COLUMNS))
+                strays.append(_line(row))
         self._decisions, self._strays = decisions, strays
 
 
 def _row(photo: Photo, label: str, reviewed: str) -> Iterable[str]:
-    return map(cell, (str(photo.file), label, photo.part, photo.group, photo.given or "", reviewed))
+    return str(photo.file), label, photo.part, photo.group, photo.given or "", reviewed
 
 
 def _line(cells: Iterable[str]) -> str:
     line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(cells)
+    csv.writer(line, lineterminator="\n").writerow(map(cell, cells))
     return line.getvalue()

@@ -72,7 +72,7 @@ class Workspace:
     def classes_in(self, label: str | None) -> list[str] | None:
         if label is None:
             return None
-        return label_sets.split(label) if self.multi_label else [label]
+        return label_sets.split(label) if self.multi_label or not label else [label]
 
     def status(self) -> dict[str, Any]:
         job = self._jobs.current  # First: once a job is seen to be over, its results are all here.
@@ -231,7 +231,7 @@ def open_workspace(
     """Writes the manifest, and starts to rank the photos."""
     record = _read_task(model, task)
     path = (manifest or default_path(model, record.name)).expanduser().resolve()
-    if path.suffix.lower() != ".csv" or path.is_relative_to(data.resolve()):
+    if path.suffix.lower() != ".csv" or data.resolve() in path.parents:
         raise DataError(
             f"{path} cannot hold the decisions. Give --manifest a .csv file outside DATA, "
             "which a review never changes."

@@ -5,7 +5,7 @@ import { Grid } from "./grid.js";
 import { labelOf, same, store } from "./store.js";
 
 const COMMONEST = 8;
-const DENSE_FROM = 25;
+const [MANY, MOST] = [25, 100]; // Classes.
 const NONE = ""; // No class has this name. It stands for a label that was missed, or made up.
 
 const matrix = $("#matrix");
@@ -45,12 +45,21 @@ export function draw({ anew = false } = {}) {
       else row?.set(answer, [photo]);
     }
   }
+  const wrong = [...rows]
+    .flatMap(([label, row]) => [...row].map(([answer, its]) => [label, answer, its]))
+    .filter(([label, answer]) => label !== answer)
+    .sort((a, b) => b[2].length - a[2].length);
+  // Among many classes, most cells would be empty.
+  const confused = [...new Set(wrong.flatMap(([label, answer]) => [label, answer]))].slice(0, MOST);
+  const shown = classes.filter((one) => classes.length < MANY || confused.includes(one));
+  const hadFocus = document.activeElement.closest(".confusions");
   const button = (label, answer, ...content) => {
     const onclick = () => (open(label, answer, rows.get(label).get(answer)), mark(), grid.focus());
     return h("button", { onclick, cell: [label, answer] }, ...content);
   };
 
-  const line = ([label, row]) => {
+  const line = (label) => {
+    const row = rows.get(label);
     const total = [...row.values()].reduce((sum, its) => sum + its.length, 0);
     const cell = (answer) => {
       const size = row.get(answer)?.length;
@@ -60,17 +69,14 @@ export function draw({ anew = false } = {}) {
       Object.assign(one, { className: label === answer ? "right" : "wrong", tabIndex: -1 });
       return h("td", {}, withShare(one, Math.sqrt(size / total)));
     };
-    return h("tr", {}, h("th", { scope: "row" }, name(title(label))), classes.map(cell));
+    return h("tr", {}, h("th", { scope: "row" }, name(title(label))), shown.map(cell));
   };
-  const head = classes.map((one) => h("th", { scope: "col" }, name(title(one))));
-  fill(matrix, h("thead", {}, h("tr", {}, h("td"), head)), h("tbody", {}, [...rows].map(line)));
-  matrix.style.setProperty("--classes", classes.length);
-  matrix.classList.toggle("dense", classes.length >= DENSE_FROM);
+  const head = shown.map((one) => h("th", { scope: "col" }, name(title(one))));
+  fill(matrix, h("thead", {}, h("tr", {}, h("td"), head)), h("tbody", {}, shown.map(line)));
+  matrix.style.setProperty("--classes", shown.length);
+  matrix.classList.toggle("dense", shown.length >= MANY);
+  fill($("#omitted"), shown.length < classes.length && `, for the ${shown.length} most confused classes`);
 
-  const wrong = [...rows]
-    .flatMap(([label, row]) => [...row].map(([answer, its]) => [label, answer, its]))
-    .filter(([label, answer]) => label !== answer)
-    .sort((a, b) => b[2].length - a[2].length);
   const entry = ([label, answer, its]) =>
     button(label, answer, h("span", {}, inWords(label, answer)), h("b", {}, number(its.length)));
   fill($("#commonest"), wrong.slice(0, COMMONEST).map(entry));
@@ -88,6 +94,7 @@ export function draw({ anew = false } = {}) {
   else if (stale) (fill($("#cell")), grid.show([]));
   stale = false;
   mark();
+  if (hadFocus) $("[tabindex='0']", matrix)?.focus();
 }
 
 // The matrix is one stop for Tab, and the arrows move within it.
