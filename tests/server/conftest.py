@@ -9,6 +9,7 @@ import httpx
 import pytest
 from PIL import Image
 from shapes import QUICK, pictures, write_folders
+from tasks.test_multi_label import banded
 
 import bns
 from bns.server.guard import Rules
@@ -72,12 +73,19 @@ def study_folder(tmp_path_factory, encoder_folder):
     # From other images, so that the data is ranked by one pass and not by cross-validation.
     model.learn(pictures("abc", 40, seed=4), "bands", **QUICK)
     model.learn(pictures("cd", 20, seed=2), "other", **QUICK)
+    model.learn(banded(200, 0), "tags", **QUICK | {"effort": 0.2})
+    (folder / "tags").mkdir()
+    rows = ["path,label"]
+    for row, (image, names) in enumerate(zip(*banded(30, 1), strict=True)):
+        Image.fromarray(image).save(folder / "tags" / f"{''.join(names)}-{row}.png")
+        rows.append(f"{''.join(names)}-{row}.png,{';'.join(names)}")
+    (folder / "tags/labels.csv").write_text("\n".join(rows))
     return folder
 
 
 @pytest.fixture
 def study(study_folder, tmp_path):
-    """A model of two tasks, data for "bands", and new photos of which some show a class "d"."""
+    """A model, data for its tasks "bands" and "tags", and new photos. Some show a class "d"."""
     return shutil.copytree(study_folder, tmp_path / "study")
 
 

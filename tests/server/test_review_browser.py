@@ -138,6 +138,22 @@ def test_an_update_shows_each_class_and_can_be_rolled_back(review, visit, study,
     assert [one.current for one in model.history("bands")] == [True, False]
 
 
+def test_a_multi_label_task_has_classes_put_on_and_taken_off(review, visit, study):
+    tab = visit(client := review(study / "tags", "tags"))
+    both, bare = (min(study.glob(f"tags/{names}-*")).stem for names in ("ab", ""))
+    card(tab, f"/{both}").get_by_role("checkbox").click()
+    choose_class(tab, "a")
+    choose_class(tab, "new one")
+    card(tab, f"/{bare}").get_by_role("button", name="Given no label").click()
+    assert saved(tab, client, 2) == {both: "b; new one", bare: ""}
+    assert client.settle()["tally"] == {"corrected": 1, "confirmed": 1, "newly labelled": 0}
+    press(tab, "3")
+    tab.get_by_title("no label taken for a").click()
+    expect(card(tab, f"/{both}")).to_be_visible()
+    outcome = bns.Model(study / "model").update(client.workspace.manifest.path, "tags", effort=0.1)
+    assert (outcome.new_images, outcome.new_classes) == (30, ("new one",))
+
+
 def test_a_refused_update_says_why_and_can_be_forced(review, visit):
     client, swap = review(), {"a": "b", "b": "a", "c": "c"}
     client.workspace.decide({p: [swap[p.given]] for p in client.workspace.photos if p.given})
@@ -160,7 +176,7 @@ def test_a_dropped_photo_gets_every_tasks_answer(review, visit, study):
         list((study / "new/c12.png").read_bytes()),
     )
     tab.dispatch_event("main", "drop", {"dataTransfer": dropped})
-    expect(tab.locator("#answers h2")).to_have_count(2)
+    expect(tab.locator("#answers h2")).to_have_count(3)
     for task in "bands", "other":
         expect(tab.locator("#answers h2", has_text=task)).to_contain_text(f"{task}: c")
     press(tab, "Enter")

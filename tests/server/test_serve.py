@@ -82,6 +82,7 @@ def until(condition):
         ({"task": "bands"}, schema.OneTask),
         ({"task": "bands", "top": 2, "min_probability": 0.8, "unknown": True}, schema.OneTask),
         ({"task": "other", "fast": True}, schema.OneTask),
+        ({"task": "tags"}, schema.OneTask),
         ({"task": "all", "top": 1}, schema.AllTasks),
         ({"task": "auto", "unknown": True}, schema.PickedTasks),
     ],
@@ -147,7 +148,19 @@ def test_the_next_request_sees_each_change_and_none_fails_meanwhile(serve, study
     assert len(files(model.path)) < len(before)
     assert ask(client, task="other").status_code == 404
     assert not [key for key in metrics(client) if "other" in key]
-    assert ask(client, task="auto").json()["versions"] == {"bands": 1}
+    assert ask(client, task="auto").json()["versions"] == {"bands": 1, "tags": 1}
+
+
+def test_a_threshold_and_a_new_name_are_followed(serve, study):
+    client, model = serve(), bns.Model(study / "model")
+    assert ask(client, task="all").json()["tasks"][0]["version"] == 1
+    model.threshold(study / "data", "bands", recall={"c": 0.99})
+    model.rename("bands", to="stripes", classes={"a": "first"})
+    truth = model.predict([Image.open(io.BytesIO(one)) for one in IMAGES], "stripes")
+    parts = [ask(client, one, task="all").json()["tasks"] for one in IMAGES]
+    served = [one["predictions"][0] for its in parts for one in its if one["task"] == "stripes"]
+    assert [row["label"] for row in served] == truth.labels
+    assert ask(client).status_code == 404
 
 
 def test_a_half_copied_change_is_taken_up_once_it_is_whole(serve, study, monkeypatch):
@@ -201,7 +214,7 @@ def test_bad_requests_are_refused_with_their_cause(serve, study):
         (413, "over 1 MiB", {"content": bytes(MIB + 1)}),
         (413, "over 1 MiB", {"content": iter([bytes(MIB), b"x"])}),
         (404, "no task 'band'", {"params": {"task": "band"}}),
-        (422, "2 tasks", {"params": {}}),
+        (422, "3 tasks", {"params": {}}),
         (422, "top:", {"params": {"top": 0}}),
         (422, "min_probability:", {"params": {"min_probability": "nan"}}),
         (422, "min-probability:", {"params": {"min-probability": 0.5}}),

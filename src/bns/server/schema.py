@@ -24,11 +24,12 @@ class Guess(BaseModel):
 
 class Prediction(BaseModel):
     path: str = Field(description="The file's name in the form, or 'image'.")
-    label: str | None
+    label: str | None = Field(description="Several are joined by '; '. Null if it is withheld.")
     probability: float | None
     error: str | None = Field(description="Why the image could not be read.")
     familiarity: float | None = Field(description="Under 0.05, it is unlike the task's images.")
     top: list[Guess] = []
+    probabilities: dict[str, float] = Field({}, description="Of a multi-label task's classes.")
 
 
 class RoutedPrediction(Prediction):

@@ -17,7 +17,7 @@ class Photo:
     file: File
     """With an absolute path, so that the manifest can be read from anywhere."""
     given: str | None = None
-    """Its label in DATA."""
+    """Its label in DATA. In a multi-label task it may be empty."""
     part: str = "train"
     group: str = ""
 
@@ -43,7 +43,7 @@ def _labelled(dataset: Dataset) -> Iterator[Photo]:
         for sample in listing.samples:
             if isinstance(source := sample.fetch(), File):
                 its_part = "train" if part == "all" else part
-                yield Photo(_absolute(source), sample.label, its_part, sample.group or "")
+                yield Photo(_absolute(source), str(sample.label), its_part, sample.group or "")
             elif not isinstance(source, UnreadableError):
                 raise DataError(
                     f"{sample.name} lies inside a data file, and a review's manifest names image "

@@ -9,17 +9,18 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, Literal
 
-from bns.api import Model
+from bns.api import Model, _open_for
 from bns.core import label_sets
 from bns.core.errors import DataError
 from bns.core.events import Progress
 from bns.core.records import Task
 from bns.core.text import plain
-from bns.data import ReadOptions, class_order, open_dataset
+from bns.data import ReadOptions, class_order
+from bns.data.files import File
 from bns.data.labels import class_name
 from bns.data.spelling import matching
 from bns.options import Request, named_or_only
-from bns.results import Predictions, Updated
+from bns.results import Updated
 from bns.server.review.jobs import BusyError, Job, Jobs
 from bns.server.review.manifest import Manifest, default_path
 from bns.server.review.photos import Photo, gather
@@ -190,23 +191,25 @@ class Workspace:
         with self._lock:
             decided = self.manifest.decisions()
         fresh = [p.file for p in self.photos if p.given is None and p not in decided]
-        offers = model.suggest(fresh, self.task, count=self._count) if fresh else []
+        files = self._counting(fresh, "the unlabelled photos")
+        offers = model.suggest(files, self.task, count=self._count) if fresh else []
         offered = [Ranked(by_name[o.path], o.label, "sure", o.probability) for o in offers]
         self._publish("offered", offered + [one for one in audited if one.photo.given is None])
 
         # `audit` leaves a test part out, unless there is no other.
         seen = {one.photo for one in audited}
         if tests := [p.file for p in self.photos if p.part == "test" and p not in seen]:
-            tested = []
-            for answers in model.predict_batches(tests, self.task):
-                assert isinstance(answers, Predictions)
-                tested += [
-                    Ranked(by_name[row.path], row.label, "sure", row.probability)
-                    for row in answers
-                    if row.label is not None and row.probability is not None
-                ]
-                self._jobs.hear(Progress("answering the test part", len(tested) / len(tests)))
+            tested = [
+                Ranked(by_name[row.path], row.label, "sure", row.probability)
+                for row in model.predict(self._counting(tests, "the test part"), self.task)
+                if row.label is not None and row.probability is not None
+            ]
             self._publish("tested", sorted(tested, key=lambda one: -one.score))
+
+    def _counting(self, files: Sequence[File], what: str) -> Iterator[File]:
+        for done, file in enumerate(files):
+            self._jobs.hear(Progress(f"looking at {what}", done / len(files)))
+            yield file
 
     def _publish(self, kind: Kind, ranked: Iterable[Ranked]) -> None:
         with self._lock:
@@ -237,7 +240,7 @@ def open_workspace(
             "which a review never changes."
         )
     with ExitStack() as stack:
-        dataset = stack.enter_context(open_dataset(data, read, record.version.route.head.classes))
+        dataset = stack.enter_context(_open_for(record, data, read))
         saved = Manifest(path, gather(dataset, unlabelled, stack))
         saved.save({})
         jobs = stack.enter_context(closing(Jobs()))
