@@ -3,8 +3,9 @@
     python benchmarks/answers.py PART PHOTOS WORK [--tasks a,b] [--draws N] [--source FOLDER]
 
 PHOTOS holds the tasks of docs/measurements.md, as NAME/{train,test}/CLASS/FILE. WORK keeps the
-models and the network's outputs, so each photo goes through the network once. Only `multi-label`,
-which is timed, does without them. `audit` needs cleanlab. `--source` is a checkout of the coffee
+models and the network's outputs, so each photo goes through the network once. Only the timing
+of `multi-label` and the gradients of `explain` do without.
+ `audit` needs cleanlab. `--source` is a checkout of the coffee
 leaves for `multi-label`, and for `explain` a folder with the tiles' masks and the steel's boxes.
 """
 
@@ -52,11 +53,12 @@ def as_data(photos: Photos) -> tuple[list[np.ndarray], list[str]]:
     return [pixels_of(file) for file, _ in photos], [label for _, label in photos]
 
 
-def learned(at: argparse.Namespace, task: str) -> bns.Model:
-    """A model of that task alone, with the default options."""
-    model = bns.Model(at.work / task)
-    if not model.path.exists():
-        model.learn(at.photos / task / "train", task)
+def learned(at: argparse.Namespace, tasks: Sequence[str]) -> bns.Model:
+    """One model that has these tasks, each learned as if it were alone."""
+    model = bns.Model(at.work / "model")
+    for task in tasks:
+        if not model.path.exists() or task not in [one.task for one in model.history()]:
+            model.learn(at.photos / task / "train", task, sources=[], advise=False)
     return model
 
 
@@ -67,12 +69,9 @@ def fresh(at: argparse.Namespace) -> Iterator[bns.Model]:
 
 
 def unknown(at: argparse.Namespace) -> None:
-    """Every task is shown the test photos of all. One model runs the network once for them all."""
+    """Every task is shown the test photos of all."""
     tasks = (at.tasks or f"{LARGE},ants,blood-a,blood-b,blood-c").split(",")
-    model = bns.Model(at.work / "all")
-    for task in tasks:
-        if not model.path.exists() or task not in [one.task for one in model.history()]:
-            model.learn(at.photos / task / "train", task, sources=[], advise=False)
+    model = learned(at, tasks)
     noise = np.random.default_rng(0).integers(0, 8, (224, 224, 3), np.uint8)
     shown = {task: as_data(photos_in(at.photos / task / "test"))[0] for task in tasks}
     shown["blank"] = [noise, *(np.full_like(noise, grey) for grey in (0, 64, 128, 192, 255))]
@@ -208,15 +207,18 @@ def explain(at: argparse.Namespace) -> None:
     tasks, rows = (at.tasks or "tiles,steel").split(","), []
     for task in tasks:
         photos = [p for p in photos_in(at.photos / task / "test") if p[1] != "MT_Free"]
+        with cached_network(at.work / "outputs"):
+            model = learned(at, [task])
+            answers = model.predict(as_data(photos)[0], task).labels
+        right = [photo for photo, answer in zip(photos, answers, strict=True) if photo[1] == answer]
         hits = []
-        for (file, label), one in zip(
-            photos, learned(at, task).explain(as_data(photos)[0]), strict=True
-        ):
-            if one.label == label and (defect := defect_in(file, at.source)).any():
-                peak = np.array(np.unravel_index(one.heat.argmax(), one.heat.shape)) + 0.5
-                y, x = (peak / one.heat.shape * defect.shape).astype(int)
-                hits.append((defect[y, x], defect.mean()))
-        print(f"{task}: {len(hits)} right answers among {len(photos)} photos")
+        for (file, _), one in zip(right, model.explain(as_data(right)[0], task), strict=True):
+            defect = defect_in(file, at.source)
+            peak = np.array(np.unravel_index(one.heat.argmax(), one.heat.shape)) + 0.5
+            hits.append(
+                (defect[*(peak / one.heat.shape * defect.shape).astype(int)], defect.mean())
+            )
+        print(f"{task}: {len(right)} right answers among {len(photos)} photos")
         rows.append(np.mean(hits, 0))
     table("the heat map's peak on the defect, and a random one", tasks, rows)
 
@@ -251,8 +253,8 @@ def main() -> None:
     parser.add_argument("--draws", type=int)
     at = parser.parse_args()
     at.work.mkdir(parents=True, exist_ok=True)
-    if at.part == "multi-label":
-        return multi_label(at)
+    if at.part in ("multi-label", "explain"):
+        return parts[at.part](at)
     with cached_network(at.work / "outputs"):
         parts[at.part](at)
 

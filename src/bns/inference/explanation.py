@@ -1,7 +1,9 @@
 """`explain`: where in an image the evidence for a class lies.
 
 A place counts by how much its features, in what they differ from the image's usual ones, raise the
-class's log-odds: their product with the gradient, as in HiResCAM (Draelos and Carin, 2020).
+class's log-odds: their product with the gradient, as in HiResCAM (Draelos and Carin, 2020). Places
+are wider than a small defect, so the same product for single pixels sharpens the map, as in Guided
+Grad-CAM (Selvaraju et al., 2017).
 """
 
 import math
@@ -10,8 +12,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter, zoom
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
 
 from bns.core.route import Route
 from bns.data import Batch
@@ -21,9 +23,12 @@ from bns.networks.patch_head import PatchHead, read
 from bns.results import Explanation
 from bns.training.batches import as_input
 from bns.training.hardware import computing
+from bns.training.objective import Floats
 
 _COARSEST = 4
 """The fewest places across that make a map."""
+_PLACE_BLUR, _PIXEL_BLUR, _SURROUNDINGS = 0.7, 2, 10
+"""Gaussian widths, in places and in pixels. One place or pixel alone is noisy."""
 
 
 def explain(
@@ -45,27 +50,24 @@ def _heat_map(
     route: Route, network: Network, image_1CHW: Tensor, label: str | None
 ) -> tuple[str, float, NDArray[np.float32]]:
     head = route.head
-    with torch.no_grad():
-        outputs = [image_1CHW]
-        for position in network.positions:
-            outputs.append(position(outputs[-1]))
-    if isinstance(network.head, PatchHead):
-        start = read(*(outputs[depth + 1] for depth in head.reads), outputs[-1]).requires_grad_()
-        logits_C = network.head(start)[0]
-    else:  # The last layer that is still a map. For dense layers, that is the image itself.
-        depth = max(d for d, x in enumerate(outputs[:-1]) if _side(x) >= _COARSEST)
-        start = outputs[depth].requires_grad_()
-        logits_C = network.after(depth)(start.clone())[0]
+    outputs = [image_1CHW.requires_grad_()]
+    for position in network.positions:
+        outputs.append(position(outputs[-1]))
+    features = read(*(outputs[depth + 1] for depth in head.reads), outputs[-1])
+    logits_C = network.head(features)[0]
+    # A patch head's own input, or the last layer that is a map. Of dense layers, only the image is.
+    start = features if head.reads else [x for x in outputs[:-1] if _side(x) >= _COARSEST][-1]
 
     decided = decide(head, logits_C.detach().cpu().numpy()[None])
     likeliest = int((decided.probabilities_NC[0] + decided.chosen_NC[0]).argmax())
     column = likeliest if label is None else head.classes.index(label)
     others = torch.arange(len(logits_C), device=logits_C.device) != column
     odds = logits_C[column] - (0 if head.multi_label else logits_C[others].logsumexp(0))
-    x_LF, gradient_LF = _places(network, (start.detach(), *torch.autograd.grad(odds, start)))
+    gradient, pixel_gradient = torch.autograd.grad(odds, (start, image_1CHW))
+    x_LF, gradient_LF = _places(network, (start.detach(), gradient))
     evidence_L = (gradient_LF * (x_LF - x_LF.mean(0))).sum(1)
-    probability = float(decided.probabilities_NC[0, column])
-    return head.classes[column], probability, _as_map(evidence_L, image_1CHW.shape[-1])
+    arrays = (x.detach().cpu().numpy() for x in (evidence_L, image_1CHW[0], pixel_gradient[0]))
+    return head.classes[column], float(decided.probabilities_NC[0, column]), _as_map(*arrays)
 
 
 def _side(x: Tensor) -> int:
@@ -81,10 +83,12 @@ def _places(network: Network, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
             yield x[0].flatten(1).T if x.ndim == 4 else x[0, -(_side(x) ** 2) :]
 
 
-def _as_map(evidence_L: Tensor, size: int) -> NDArray[np.float32]:
-    """From 0 to 1, at the network's image size. One place alone is noisy, so neighbours count."""
-    side = math.isqrt(len(evidence_L))
-    grid_11YX = evidence_L.view(1, 1, side, side)
-    grid_11YX = grid_11YX + avg_pool2d(grid_11YX, 3, stride=1, padding=1)
-    heat_HW = interpolate(grid_11YX, size, mode="bicubic")[0, 0].clamp_min(0)
-    return (heat_HW / heat_HW.max().clamp_min(1e-12)).cpu().numpy()
+def _as_map(evidence_L: Floats, image_CHW: Floats, gradient_CHW: Floats) -> NDArray[np.float32]:
+    """From 0 to 1, at the image's size: the geometric mean of the places' and the pixels' parts."""
+    side, size = math.isqrt(len(evidence_L)), image_CHW.shape[-1]
+    places_YX = gaussian_filter(evidence_L.reshape(side, side), _PLACE_BLUR)
+    places_HW = zoom(places_YX, size / side, order=1, mode="nearest", grid_mode=True).clip(0)
+    detail_CHW = image_CHW - gaussian_filter(image_CHW, _SURROUNDINGS, axes=(1, 2))
+    pixels_HW = gaussian_filter(np.abs((gradient_CHW * detail_CHW).sum(0)), _PIXEL_BLUR)
+    heat_HW = np.sqrt(places_HW * pixels_HW)
+    return np.asarray(heat_HW / (heat_HW.max() or 1), np.float32)
