@@ -376,25 +376,25 @@ class Model:
         repaired = self._store.repair()
         return replace(repaired, notes=tuple(map(for_caller, repaired.notes)))
 
-    def export(self, out: PathLike, task: str | None = None) -> results.Exported:
-        """As ONNX if `out` ends in .onnx, otherwise as a model folder that holds no images."""
+    def export(
+        self,
+        out: PathLike,
+        task: str | None = None,
+        *,
+        int8: bool = False,
+        familiarity: bool = False,
+        force: bool = False,
+    ) -> results.Exported:
+        """One task or "all": as ONNX if `out` ends in .onnx, else as a folder without images.
+
+        An `int8` file that loses accuracy is refused, unless `force` is set.
+        """
+        from bns.tasks.export import export
+
         out = self._outside(out)
         with self._store.reading() as snapshot:
-            record = _task(snapshot, task)
-            licence = upkeep.licence(record)
-            if out.suffix.lower() == ".onnx":
-                from bns.outputs.onnx_file import to_onnx
-
-                write_file(out, to_onnx(record, _module(snapshot, record), licence))
-            else:
-                upkeep.export_folder(out, record, snapshot.arrays)
-        return results.Exported(
-            task=record.name,
-            version=record.current,
-            path=str(out),
-            ancestors=record.version.ancestors,
-            licence=licence,
-        )
+            options = {"int8": int8, "familiarity": familiarity, "force": force}
+            return export(snapshot, out, task, self._context, **options)
 
     def report(
         self,

@@ -335,13 +335,40 @@ class Removed:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExportedTask:
+    name: str
+    version: int
+    licence: str | None
+    multi_label: bool
+    thresholds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """An 8-bit file beside `predict`, on some of a task's remembered images."""
+
+    task: str
+    images: int
+    agreement: float
+    before: float
+    after: float
+    """The accuracy of `predict`, and of the file. Both flatter, as the task knows these images."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Exported:
     task: str
-    version: int
+    version: int | None
+    """None for "all"."""
     path: str
     ancestors: tuple[str, ...]
     """The other tasks whose learning the export carries."""
     licence: str | None
+    familiarity: bool
+    tasks: tuple[ExportedTask, ...]
+    agreement: float | None = None
+    """For an 8-bit file, the share of the checked images that get `predict`'s answer."""
+    checks: tuple[Agreement, ...] = ()
 
 
 class Prediction(NamedTuple):

@@ -53,8 +53,8 @@ def test_auto_can_find_that_no_task_fits(taught):
     assert found.tasks.count("first") > 6 and found.tasks.count("second") > 6
 
 
-def test_an_exported_folder_keeps_it(taught, tmp_path):
-    taught.export(tmp_path / "alone")
+def test_an_exported_folder_keeps_it_if_asked(taught, tmp_path):
+    taught.export(tmp_path / "alone", familiarity=True)
     assert list(bns.Model(tmp_path / "alone").predict(STRANGE)) == list(taught.predict(STRANGE))
 
 

@@ -17,9 +17,8 @@ import bns
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.core.route import Architecture
 from bns.inference.predictor import Predictor
-from bns.networks.build import load_network
 from bns.networks.decision import decide
-from bns.outputs.onnx_file import to_onnx
+from bns.tasks.export_graph import Part, build_file
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -65,8 +64,10 @@ def test_every_family_agrees_with_onnxruntime_under_every_action(network):
         expected = telling(decide(head, predictor.logits(route, lookup, pixels)).probabilities_NC)
         task = make_task("task", 0, 1)
         task = replace(task, versions=(replace(task.version, plan=plan, route=route),))
-        session = onnxruntime.InferenceSession(to_onnx(task, load_network(route, lookup)))
-        batches = np.split(pixels.astype(np.float32) / 255, [1])
+        session = onnxruntime.InferenceSession(
+            build_file([Part(task, None, None, True)], lookup, int8=False)
+        )
+        batches = np.split(pixels.astype(np.float32) / 255, [0, 1])  # The first is empty.
         answered = [session.run(None, {"images": batch})[0] for batch in batches]
         assert_agree(np.concatenate(answered), expected, temperature)
 
@@ -123,12 +124,14 @@ def test_the_documented_server_answers_as_predict_does_from_photo_files(
     model.learn(pictures("ab", 40), "first", **options)
     force_plan(Action.SHARE_ADAPT, "first")
     model.learn(pictures("ab", 40, seed=1), "second", **options)
-    model.export("task.onnx", "second")
+    model.export("all.onnx", "second")
 
     code = re.search(r"```python\n(.*?)```", (DOCS / "export.md").read_text("utf-8"), re.S)[1]
     served, answered = {}, []
     exec(code, served)
-    assert (served["facts"]["image_mode"], served["facts"]["ancestors"]) == (mode, '["first"]')
+    facts = served["session"].get_modelmeta().custom_metadata_map
+    assert (facts["image_mode"], facts["ancestors"]) == (mode, '["first"]')
+    assert [one.name for one in served["session"].get_outputs()] == ["probabilities"]
 
     def run(*request, session=served["session"]):
         answered.extend(session.run(*request))
@@ -137,5 +140,7 @@ def test_the_documented_server_answers_as_predict_does_from_photo_files(
     served["session"] = SimpleNamespace(run=run)
     paths = list(write_photos(tmp_path))
     expected = model.predict(paths, "second")
-    assert list(map(served["label"], paths)) == expected.labels == list("aaaaabbbbb")
+    assert (
+        [served["label"](path, "second") for path in paths] == expected.labels == list("aaaaabbbbb")
+    )
     assert_agree(np.concatenate(answered), telling(expected.probabilities))

@@ -72,7 +72,7 @@ def test_an_exported_folder_predicts_alike_and_holds_only_weights(taught, tmp_pa
     taught.export(tmp_path / "out")
     exported = bns.Model(tmp_path / "out")
     assert answers(exported, None) == answers(taught, "first")
-    assert len(list((tmp_path / "out/arrays").iterdir())) == 4 + 2  # The head and the summary.
+    assert len(list((tmp_path / "out/arrays").iterdir())) == 4 + 1  # The layers and the head.
     assert exported.evaluate(pictures("ab")).trained_on is None
     with pytest.raises(bns.ModelError, match="prediction only"):
         exported.update(pictures("ab", seed=1))

@@ -13,6 +13,7 @@ import bns
 from bns.cli import options as o
 from bns.cli.answering import evaluate, predict
 from bns.cli.bench import bench
+from bns.cli.exporting import export
 from bns.cli.looking import audit, embed, explain, suggest
 from bns.cli.page import report
 from bns.cli.progress import watching
@@ -258,19 +259,7 @@ def repair(model: o.ModelPath, as_json: o.Json = False) -> None:
     _print(result, as_json, lambda _: show(*restored, *result.notes))
 
 
-@app.command()
-def export(
-    model: o.ModelPath,
-    out: Annotated[Path, Argument(metavar="OUT", help="A .onnx file, or a new model folder.")],
-    task: o.TaskName = None,
-    as_json: o.Json = False,
-) -> None:
-    """Write one task for prediction elsewhere, without its images."""
-    from bns.cli import reports
-
-    _print(bns.Model(model).export(out, task), as_json, reports.exported)
-
-
+app.command()(export)
 app.command()(serve)
 app.command()(review)
 app.command()(report)

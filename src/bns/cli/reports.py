@@ -138,16 +138,6 @@ def inheritance(heirs: Sequence[str]) -> str:
     )
 
 
-def exported(result: results.Exported) -> None:
-    others = f", and that of {', '.join(result.ancestors)}" if result.ancestors else " alone"
-    show(
-        f"Wrote version {result.version} of {result.task!r} to {result.path}.",
-        f"It holds no images. Its weights carry this task's learning{others}.",
-    )
-    if result.licence:
-        show(f"Licence of its pretrained weights: {result.licence}")
-
-
 def several_labels(mean_average_precision: float | None) -> str:
     mean = "unknown" if mean_average_precision is None else f"{mean_average_precision:.1%}"
     return f"An image counts as right if all its labels are. Mean average precision: {mean}."

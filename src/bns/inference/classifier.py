@@ -85,11 +85,18 @@ def load_classifier(
         find = partial(familiarity_of, predictor, snapshot, task, needed, say)
         familiarity = predictor.familiarity(version.route, head, key, find)
     if needed and not familiarity:
-        raise ModelError(
-            f"{task.name!r} has too few images to tell which others are unlike them. "
-            "Leave out --unknown, or give the task more images with `bns update`."
-        )
+        raise no_familiarity(task, "--unknown")
     return Classifier(task, head, familiarity)
+
+
+def no_familiarity(task: Task, flag: str) -> ModelError:
+    if task.version.memory:
+        cause = "has too few images to tell which others are unlike them"
+        remedy = "give the task more images with `bns update`"
+    else:
+        cause = "was exported without its familiarity"
+        remedy = "export it again with `bns export --familiarity`"
+    return ModelError(f"{task.name!r} {cause}. Leave out {flag}, or {remedy}.")
 
 
 def familiarity_of(

@@ -1,57 +1,68 @@
-"""One task as a self-contained ONNX file."""
+"""A module as a self-contained ONNX file, in which equal weights are stored once."""
 
-import json
 import logging
 import warnings
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 
 import torch
 from torch import nn
 
 from bns.core.errors import BnsError
-from bns.core.images import describe_window
-from bns.core.records import Task
+from bns.core.images import ImageFormat
+
+_MOST_BYTES = 2**31 - 2**24
+"""The format holds 2 GB, and the graph needs a little of that."""
 
 
-def to_onnx(task: Task, network: nn.Module, licence: str | None = None) -> bytes:
-    if not find_spec("onnxscript"):
+def require_onnx(*packages: str) -> None:
+    if not all(map(find_spec, packages)):
         raise BnsError(
             'Exporting to ONNX needs the onnx extra: pip install ".[onnx]" in the clone.'
         )
-    version = task.version
-    architecture, window = version.route.architecture, version.route.window
-    channels, size = architecture.channels, architecture.size
+
+
+def to_onnx(
+    module: nn.Module,
+    inputs: Mapping[str, ImageFormat],
+    outputs: Sequence[str],
+    metadata: Mapping[str, str],
+) -> bytes:
+    """The module takes a list of batches of images, each of its own length."""
+    require_onnx("onnxscript")
+    from onnxscript import ir
+
+    passes = ir.passes.common
+    examples = [torch.zeros(2, one.channels, one.size, one.size) for one in inputs.values()]
+    batches = [f"batch_{n}" for n in range(len(inputs))] if len(inputs) > 1 else ["batch"]
     # The exporter's advice is for those who write modules, not for those who use this one.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            nn.Sequential(network, nn.Softmax(1)).eval(),
-            (torch.zeros(2, channels, size, size),),
-            input_names=["images"],
-            output_names=["probabilities"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            module.eval(),
+            (examples,),
+            dynamic_shapes=([{0: torch.export.Dim(batch)} for batch in batches],),
             opset_version=20,  # Fixed, so that a newer PyTorch asks for no newer runtime.
+            optimize=False,
             verbose=False,
         )
-    assert program is not None
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with this machine's paths.
-    mode = "L" if channels == 1 else "RGB"
-    program.model.metadata_props.update(
-        classes=json.dumps(version.route.head.classes),
-        task=task.name,
-        version=str(version.number),
-        ancestors=json.dumps(version.ancestors),
-        image_mode=mode,
-        image_size=str(size),
-        resizing=(
-            f"Apply the EXIF orientation, convert to {mode}, resize the whole frame to "
-            f"{size}x{size} with Pillow's BILINEAR, and divide by 255."
-        ),
-        bit_depth=describe_window(window),
-    )
-    if window and window.low is not None:
-        program.model.metadata_props["window"] = json.dumps([window.low, window.high])
-    if licence:
-        program.model.metadata_props["licence"] = licence
+        assert program is not None
+        # First, since the optimiser folds each copy of a weight into what follows that copy.
+        passes.DeduplicateHashedInitializersPass()(program.model)
+        passes.CommonSubexpressionEliminationPass()(program.model)
+        program.optimize()
+    model, graph = program.model, program.model.graph
+    passes.DeduplicateHashedInitializersPass()(model)
+    passes.OutputFixPass()(model)  # Two tasks that are the same still need an output each.
+    for value, name in zip([*graph.inputs, *graph.outputs], [*inputs, *outputs], strict=True):
+        value.name = name
+    passes.NameFixPass()(model)  # A task may be called "cat", and so is a step of the graph.
+    passes.ClearMetadataAndDocStringPass()(model)  # Stack traces, with this machine's paths.
+    model.metadata_props.update(metadata)
+    weights = (value.const_value for value in graph.initializers.values())
+    if (size := sum(one.nbytes for one in weights if one is not None)) > _MOST_BYTES:
+        raise BnsError(
+            f"The weights take {size / 1e9:.1f} GB, and an ONNX file holds 2. Add --int8, or "
+            "export one task at a time."
+        )
     return bytes(program.model_proto.SerializeToString())

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from bns.core.errors import DamagedFileError, ModelError
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.core.records import Settings, Task
-from bns.core.route import Lookup, Weights
+from bns.core.route import Weights
 from bns.options import REMOVED, unavailable_in_paper_mode
 from bns.results import Removed, Summary, TaskSummary, VersionSummary
-from bns.store import Change, Snapshot, Store
+from bns.store import Change, Snapshot
 
 Holders = dict[Weights, list[str]]
 _ONCE_TRAINED = {Action.SHARE: Action.REUSE, Action.SHARE_ADAPT: Action.ADAPT}
@@ -184,15 +183,3 @@ def with_mentions_of(task: Task, old: str, new: str | None) -> Task:
     )
     allowed = task.allowed_sources and marked(n for n in task.allowed_sources if new or n != old)
     return replace(task, versions=versions, allowed_sources=allowed)
-
-
-def export_folder(out: Path, task: Task, lookup: Lookup) -> None:
-    """One task, without the images that it was taught from."""
-    if Store(out).exists():
-        raise ModelError(f"{out} already holds a model. Write to a new folder.")
-    version = replace(task.version, parent=None, memory=None, out_of_fold=None)
-    alone = Task(name=task.name, current=task.current, versions=(version,), private=task.private)
-    with Store(out).writing(create=True) as change:
-        for digest in alone.files():
-            change.put(lookup(digest))
-        change.commit(tasks=[alone], settings=Settings())
