@@ -1,5 +1,7 @@
 """A loaded model that follows its folder. It holds the readers' lock only while it loads."""
 
+import ctypes
+import platform
 import time
 from contextlib import suppress
 from contextvars import Context
@@ -54,6 +56,7 @@ class LiveModel:
         self._failed: tuple[bytes | None, float] | None = None
         """The manifest that did not load, and when."""
         self._loaded = self._load({})
+        _return_freed_memory()
 
     @property
     def stale(self) -> bool:
@@ -108,6 +111,7 @@ class LiveModel:
         elif not failed or failed[0] != manifest or time.monotonic() >= failed[1] + RETRY_SECONDS:
             try:
                 self._loaded, self._failed = self._load(self._loaded.answerers), None
+                _return_freed_memory()
                 self._say(
                     f"Took up a change. The model has {count(len(self._loaded.tasks), 'task')}."
                 )
@@ -131,6 +135,13 @@ class LiveModel:
             for key in map(self._key, snapshot.names):
                 answerers[key] = answerers.get(key) or self._answerer(snapshot, key)
             return _Loaded(manifest, {n: snapshot.task(n) for n in snapshot.names}, answerers)
+
+
+def _return_freed_memory() -> None:
+    """Old weights leave holes in the heap of each thread that has loaded some. glibc would keep
+    them, and the process would grow with every change."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _name(task: str | None, names: tuple[str, ...]) -> str:
