@@ -115,3 +115,8 @@ def test_one_part_with_several_labels_decides_for_all(write_images, listed):
     (root / "valid/_classes.csv").write_text("filename, a, b\n1.png, 0, 0\n2.png, 0, 1")
     counts, notes = listed(root)
     assert counts == {"train": {"a": 1, "b": 2}, "val": {"b": 1}} and "2 val images" in notes
+
+
+def test_a_flag_that_is_neither_yes_nor_no_is_refused(read):
+    with pytest.raises(DataError, match="'dog' holds '-1'"):
+        read(column("1,1", "1,-1", "0,0", "0,1", title="cat,dog"), label_column="cat,dog")

@@ -116,10 +116,10 @@ def _parts(read: Callable[[Request], Reading], origin: str, request: Request) ->
 
 def _with_label_sets(samples: list[Sample], origin: str) -> list[Sample]:
     """Each image once, with all its labels."""
-    firsts, names = dict[str, Sample](), defaultdict(set)
+    firsts, names = dict[str, Sample](), defaultdict[str, set[str]](set)
     for sample in samples:
         firsts.setdefault(sample.name, sample)
-        names[sample.name] |= {sample.label} - {NO_LABEL}
+        names[sample.name] |= {sample.label or NO_LABEL} - {NO_LABEL}
     if odd := [name for name in _classes(samples) if SEPARATOR in name]:
         raise DataError(f"{origin}: {SEPARATOR!r} sets labels apart. Rename the label {odd[0]!r}.")
     return [one._replace(label=join(names[name]) or NO_LABEL) for name, one in firsts.items()]

@@ -167,7 +167,7 @@ class Listing:
 
 def _of_all_copies(labels: label_sets.Labels, hashes: NDArray[np.bytes_]) -> label_sets.Labels:
     """A picture that lies in several class folders has all their labels."""
-    names = defaultdict(list)
+    names = defaultdict[bytes, list[str]](list)
     for key, label in zip(hashes.tolist(), labels, strict=True):
         names[key] += label_sets.split(label)
     return np.array([label_sets.join(names[key]) for key in hashes.tolist()], object)

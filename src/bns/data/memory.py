@@ -35,7 +35,7 @@ class Given(NamedTuple):
             ]
         named = name_labels(rows, self.where, self.names, multi_label)
         pairs = zip(self.samples, named, strict=True)
-        return [one._replace(label=label) for one, its in pairs for label in its or [None]]
+        return [one._replace(label=label) for one, its in pairs for label in its or (None,)]
 
 
 def read_pair(images: Any, labels: Any) -> Given:

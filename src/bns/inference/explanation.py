@@ -87,6 +87,7 @@ def _as_map(evidence_L: Floats, image_CHW: Floats, gradient_CHW: Floats) -> NDAr
     """From 0 to 1, at the image's size: the geometric mean of the places' and the pixels' parts."""
     side, size = math.isqrt(len(evidence_L)), image_CHW.shape[-1]
     places_YX = gaussian_filter(evidence_L.reshape(side, side), _PLACE_BLUR)
+    places_YX -= min(0, np.median(places_YX))  # Where all speak against, some still do so least.
     places_HW = zoom(places_YX, size / side, order=1, mode="nearest", grid_mode=True).clip(0)
     detail_CHW = image_CHW - gaussian_filter(image_CHW, _SURROUNDINGS, axes=(1, 2))
     pixels_HW = gaussian_filter(np.abs((gradient_CHW * detail_CHW).sum(0)), _PIXEL_BLUR)

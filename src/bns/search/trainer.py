@@ -327,8 +327,10 @@ class Trainer:
         if task not in self._old_tasks:
             images, route = self.data.old_tasks[task[0]], task[1]
             network = load_own_parts(route, self.lookup).borrow_bodies(candidate)
-            arrays = images.pixels, images.targets(route.head.classes)
-            pixels, targets_N = map(self._put, arrays)
+            pixels, targets_N = (
+                self._put(images.pixels),
+                self._put(images.targets(route.head.classes)),
+            )
             self._old_tasks[task] = place(network, self.device), pixels, targets_N
         network, pixels, targets_N = self._old_tasks[task]
         rows_N = torch.arange(len(pixels), device=self.device)

@@ -110,7 +110,7 @@ class ReplayBuffer:
     def cross_validated(self, task: Task) -> tuple[Images, NDArray[np.float32]]:
         """The images that were, without their pixels, and their stored logits."""
         version, index = task.version, self.index(task)
-        hashes, logits_NC, groups = index.hashes[:0], np.empty(0, np.float32), None
+        hashes, logits_NC, groups = index.hashes[:0], np.empty((0, 0), np.float32), None
         with _expecting("cross-validated answers", task):
             if version.out_of_fold:
                 arrays = self._snapshot.arrays(version.out_of_fold)

@@ -152,7 +152,7 @@ def _answers(
     labels, answers = (
         [one or NONE_SHOWN for one in all_] for all_ in (images.labels, decided.labels_N)
     )
-    wrong = np.flatnonzero(decided.labels_N != images.labels)
+    wrong = np.flatnonzero(decided.labels_N != images.labels).tolist()
     worst = tuple(
         Mistake(
             label=labels[row],

@@ -90,7 +90,7 @@ def read_table(
     samples = []
     for row, (name, _, fetch, *_) in found.items():
         its_part, its_group = parts[row] if parts else "all", groups[row] if groups else None
-        for label in (labels[row] if labels else None) or [None]:
+        for label in [*(labels[row] if labels else ())] or (None,):
             samples.append(Sample(name, label, fetch, its_part, its_group))
     if request.multi_label is None:
         _check_repeats(samples, table, request)
@@ -184,6 +184,10 @@ def _labels(table: Table, columns: Columns, request: Request) -> list[list[str]]
     """For each row, however many it has."""
     if len(columns) > 1:
         header = [table.header[index] for index in columns]
+        for index in columns if request.multi_label else ():  # It would pass for a no.
+            if odd := [cell for cell in table.texts(index) if not _is_flag([cell])]:
+                name = table.header[index]
+                raise DataError(f"{table.name}: the column {name!r} holds {odd[0]!r}. Use 1 or 0.")
         flagged = [
             # "Unlabeled" is a column of Roboflow's.
             [n for n, cell in zip(header, row, strict=True) if _ON(cell) and n != "Unlabeled"]
