@@ -203,7 +203,7 @@ def multi_label(at: argparse.Namespace) -> None:
 
 
 def explain(at: argparse.Namespace) -> None:
-    """Among the right answers to photos with a defect. A random peak hits by the defect's area."""
+    """On up to 100 right answers to photos with a defect. A random peak hits by its area."""
     tasks, rows = (at.tasks or "tiles,steel").split(","), []
     for task in tasks:
         photos = [p for p in photos_in(at.photos / task / "test") if p[1] != "MT_Free"]
@@ -211,14 +211,14 @@ def explain(at: argparse.Namespace) -> None:
             model = learned(at, [task])
             answers = model.predict(as_data(photos)[0], task).labels
         right = [photo for photo, answer in zip(photos, answers, strict=True) if photo[1] == answer]
-        hits = []
+        print(f"{task}: {len(right)} right answers among {len(photos)} photos")
+        hits, right = [], right[:: 1 + (len(right) - 1) // 100]
         for (file, _), one in zip(right, model.explain(as_data(right)[0], task), strict=True):
             defect = defect_in(file, at.source)
             peak = np.array(np.unravel_index(one.heat.argmax(), one.heat.shape)) + 0.5
             hits.append(
                 (defect[*(peak / one.heat.shape * defect.shape).astype(int)], defect.mean())
             )
-        print(f"{task}: {len(right)} right answers among {len(photos)} photos")
         rows.append(np.mean(hits, 0))
     table("the heat map's peak on the defect, and a random one", tasks, rows)
 

@@ -137,7 +137,7 @@ class Model:
         with self._store.writing() as change:
             upkeep.require_own_routes(change, "update")
             record = _task(change, task)
-            with _open_for(record, data, read) as dataset:
+            with open_for(record, data, read) as dataset:
                 context = self._context()
                 from bns.tasks.update import update
 
@@ -159,7 +159,7 @@ class Model:
             upkeep.require_own_routes(change, "threshold")
             record = _task(change, task)
             recalls = recalls_of(recall, record)
-            with nullcontext() if data is None else _open_for(record, data, read) as dataset:
+            with nullcontext() if data is None else open_for(record, data, read) as dataset:
                 context = self._context()
                 from bns.tasks.threshold import set_threshold
 
@@ -235,7 +235,7 @@ class Model:
             raise BnsError(f"{file} holds the labels. Give --mistakes another file.")
         with self._store.reading() as snapshot:
             record = _task(snapshot, task)
-            with _open_for(record, data, read) as dataset:
+            with open_for(record, data, read) as dataset:
                 context = self._context()
                 from bns.inference.evaluation import evaluate
 
@@ -250,7 +250,7 @@ class Model:
         """Every labelled image, the most doubtful first. Beside other parts, `test` is left out."""
         with self._store.reading() as snapshot:
             record = _task(snapshot, task)
-            with _open_for(record, data, read) as dataset:
+            with open_for(record, data, read) as dataset:
                 context = self._context()
                 from bns.tasks.audit import audit
 
@@ -419,7 +419,7 @@ class Model:
                 from bns.inference.evaluation import answer_test_part
 
                 record, context = _task(snapshot, task), self._context()
-                with _open_for(record, test, read) as dataset:
+                with open_for(record, test, read) as dataset:
                     predictor = self._predictor(context)
                     tested[record.name] = answer_test_part(
                         snapshot, record, dataset, predictor, context
@@ -494,7 +494,7 @@ def _task(snapshot: Snapshot, name: str | None) -> Task:
 
 
 @contextmanager
-def _open_for(task: Task, data: Data, read: ReadOptions) -> Iterator[Dataset]:
+def open_for(task: Task, data: Data, read: ReadOptions) -> Iterator[Dataset]:
     """Labels are read as the task has them: one for each image, or any number."""
     head = task.version.route.head
     if read.multi_label is None and head.multi_label:

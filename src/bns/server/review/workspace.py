@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, Literal
 
-from bns.api import Model, _open_for
+from bns.api import Model, open_for
 from bns.core import label_sets
 from bns.core.errors import DataError
 from bns.core.events import Progress
@@ -240,7 +240,7 @@ def open_workspace(
             "which a review never changes."
         )
     with ExitStack() as stack:
-        dataset = stack.enter_context(_open_for(record, data, read))
+        dataset = stack.enter_context(open_for(record, data, read))
         saved = Manifest(path, gather(dataset, unlabelled, stack))
         saved.save({})
         jobs = stack.enter_context(closing(Jobs()))
