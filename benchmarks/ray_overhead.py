@@ -128,12 +128,12 @@ def on_ray(searches: list[Search]) -> list[dict]:
 
     from bns.cluster.actors import Actors
     from bns.cluster.pool import Pool
-    from bns.cluster.trials import RayExecutor
+    from bns.cluster.trials import PoolExecutor
 
     with loopback_cluster(WORKERS), closing(Pool(Actors(), 1, ignore, gpus=False)) as pool:
 
         def begin(search: Search) -> Round:
-            return partial(RayExecutor(search.trainer(), None, pool).run, on_progress=ignore)
+            return partial(PoolExecutor(search.trainer(), None, pool).run, on_progress=ignore)
 
         state = pool.share(dict)
         until_all_are_warm(lambda: (pid for _, pid in pool.map(warm_up, state, [()] * WORKERS)))

@@ -26,7 +26,7 @@ from bns.bench import Experiment, bench
 from bns.cluster import actors
 from bns.cluster import pool as pools
 from bns.cluster.connection import connect
-from bns.cluster.trials import RayExecutor
+from bns.cluster.trials import PoolExecutor
 from bns.core.events import Note, Progress, ignore
 from bns.core.plan import Action
 from bns.search.executor import Executor
@@ -134,7 +134,7 @@ class TestOnePool:
             if len(journalled) == 1:
                 psutil.Process(min(workers.values())).kill()
 
-        spread = RayExecutor(trainer, journal, pool).run(trials, kill_after_the_first)
+        spread = PoolExecutor(trainer, journal, pool).run(trials, kill_after_the_first)
         alone = Executor(trainer).run(trials, ignore)
         assert Note("A worker was lost. Another takes over its work.") in heard
         assert journalled == [1, 2, 3, 4, 5, 6]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bns.cluster.features import PoolTrainer
 from bns.cluster.pool import open_pool
-from bns.cluster.trials import RayExecutor
+from bns.cluster.trials import PoolExecutor
 from bns.core.events import Context
 from bns.search.executor import Executor
 from bns.search.trainer import Trainer
@@ -24,4 +24,4 @@ def open_workforce(address: str | None, context: Context) -> Iterator[Workforce]
         yield Workforce()
         return
     with open_pool(address, context.listener, gpus=not context.asked_for_cpu) as pool:
-        yield Workforce(partial(PoolTrainer, pool=pool), partial(RayExecutor, pool=pool))
+        yield Workforce(partial(PoolTrainer, pool=pool), partial(PoolExecutor, pool=pool))

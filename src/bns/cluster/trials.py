@@ -17,7 +17,7 @@ from bns.search.trainer import Trainer
 from bns.search.trial import Outcome, TaskData, Trial
 
 
-class RayExecutor(Executor):
+class PoolExecutor(Executor):
     def __init__(self, trainer: Trainer, journal: Journal | None, pool: Pool) -> None:
         self._pool = pool
         super().__init__(trainer, journal)
