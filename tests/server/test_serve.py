@@ -174,7 +174,7 @@ def test_a_half_copied_change_is_taken_up_once_it_is_whole(serve, study, monkeyp
 
 
 def test_a_read_only_export_is_served_and_left_as_it_was(serve, study):
-    bns.Model(study / "model").export(out := study / "export", "bands")
+    bns.Model(study / "model").export(out := study / "export", "bands", familiarity=True)
     for path in out, *out.rglob("*"):
         path.chmod(0o555)
     before, client = files(out), serve(out)

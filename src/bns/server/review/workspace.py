@@ -16,7 +16,7 @@ from bns.core.events import Progress
 from bns.core.records import Task
 from bns.core.text import plain
 from bns.data import ReadOptions, class_order
-from bns.data.files import File
+from bns.data.files import File, existing
 from bns.data.labels import class_name
 from bns.data.spelling import matching
 from bns.options import Request, named_or_only
@@ -234,7 +234,7 @@ def open_workspace(
     """Writes the manifest, and starts to rank the photos."""
     record = _read_task(model, task)
     path = (manifest or default_path(model, record.name)).expanduser().resolve()
-    if path.suffix.lower() != ".csv" or data.resolve() in path.parents:
+    if path.suffix.lower() != ".csv" or existing(data).resolve() in path.parents:
         raise DataError(
             f"{path} cannot hold the decisions. Give --manifest a .csv file outside DATA, "
             "which a review never changes."
