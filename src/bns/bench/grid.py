@@ -87,9 +87,6 @@ class RunGrid:
         folder = self._checkpoint_folder(spec)
         folder.mkdir(parents=True, exist_ok=True)
         setup = replace(self._setup(spec.seed), folder=folder, length=len(tasks))
-        if spec.tuning and (epochs := self.conditions.tuning_epochs):
-            full = setup.recipe
-            setup = replace(setup, recipe=lambda images: full(images).with_epochs(epochs))
         learner = spec.method.learner(setup, spec.settings)
         new = Run(
             method=spec.method.name,

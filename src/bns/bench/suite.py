@@ -21,46 +21,23 @@ _ABLATIONS = (
     *("bns-paper-cosine", "bns-paper-none"),
 )
 _MIXED = ("latest", "nearest", "joint", "hat", "mntdp", "bns", "bns-paper", *_ABLATIONS)
-_OF_THE_PAPER = ("sgd", "lwf", "ewc", "imm", "ucl", "gpm", "gem", "hnet", "hat")
-_CHIEF = ("bns", "bns-paper", "hat")
-"""These and `independent` have several seeds, where a stream is cheap."""
-_SIMILARITY = ("bns-paper-cosine", "bns-paper-none")
-_FEMNIST = Experiment(stream="femnist", methods=_CHIEF, seeds=5)
-_MNIST_5 = Experiment(stream="mnist-5", methods=_CHIEF, seeds=3, effort=0.95)  # 10 epochs
-_MNIST_2 = replace(_MNIST_5, stream="mnist-2", effort=1.5)
-_CIFAR = Experiment(
-    stream="cifar10-2",
-    methods=(*_CHIEF, *_OF_THE_PAPER[:-1]),
-    effort=4.1,  # Every CIFAR stream has 30 epochs.
-    always_flip=True,
-    tuning_epochs=5,
-    settings={"gem.epochs": 10},
+_FEMNIST = Experiment(
+    stream="femnist",
+    methods=(*_EVERY, *_ABLATIONS),
+    seeds=5,
+    effort=0.5,  # 21 epochs
+    settings={"gem.batch": 128},
 )
-_CIFAR_100 = replace(_CIFAR, stream="cifar100-50", effort=0.82, tuning_epochs=None)
-
-
-def _once(experiment: Experiment, *methods: str, **settings: object) -> Experiment:
-    fixed = {name.replace("_", ".", 1): value for name, value in settings.items()}
-    return replace(experiment, methods=methods, seeds=1, settings=fixed)
-
-
+_MNIST = Experiment(stream="mnist-2", methods=_EVERY, seeds=3, effort=0.3)
+_WHOLE_GENERATOR = {"hnet.generator_span": 8, "hnet.beta": 0.01, "hnet.pace": 1.0}
+"""Its authors' 2,000 steps in spite of the few epochs, and what tuning chose at the usual span."""
+_CIFAR = Experiment(
+    stream="cifar100-50", methods=("bns", "hat", "bns-paper"), effort=0.27, always_flip=True
+)
 SUITE = (
     (("femnist",), _FEMNIST),
-    (("femnist",), _once(_FEMNIST, *_EVERY, *_ABLATIONS, gem_batch=128)),
-    (("mnist",), _MNIST_5),
-    (("mnist",), _once(_MNIST_5, *_EVERY, *_SIMILARITY)),
-    (("mnist",), _MNIST_2),
-    (("mnist",), _once(_MNIST_2, *_EVERY)),
-    (("cifar10",), _CIFAR),
-    (
-        ("cifar10",),
-        replace(_CIFAR, stream="cifar10-5", effort=2.6, methods=(*_CIFAR.methods, *_SIMILARITY)),
-    ),
-    (("cifar100",), replace(_CIFAR_100, settings={"gem.epochs": 2})),
-    (
-        ("cifar100",),
-        _once(replace(_CIFAR, stream="cifar100-10", effort=1.83), "bns", "hat", "wsn", "gpm"),
-    ),
+    (("mnist",), replace(_MNIST, stream="mnist-5", settings=_WHOLE_GENERATOR)),
+    (("mnist",), _MNIST),
     (
         ("cifar100-first20", "cifar100"),
         Experiment(
@@ -81,10 +58,13 @@ SUITE = (
             settings={"bns-literal.epochs": 20, "bns-literal.rate": 0.05},
         ),
     ),
+    (("cifar100",), _CIFAR),  # 10 epochs
+    (("cifar10",), replace(_CIFAR, stream="cifar10-5", effort=1.0)),  # 12 epochs
+    (("cifar10",), replace(_CIFAR, stream="cifar10-2", effort=1.0)),  # 7 epochs
 )
 """Each experiment, after the names that its data may have in the folder of datasets."""
 
-_DOWNLOADED = ("cifar100-50", "cifar100-10", "cifar10-5", "cifar10-2")
+_DOWNLOADED = ("cifar100-50", "cifar10-5", "cifar10-2")
 """Unless the folder has their data. `mixed` needs the others' there in any case."""
 _CLAIMS = {"BNS beats HAT": "hat", "the similarity state helps": "bns-paper-none"}
 """The paper's claims, each with the rival that `bns-paper` must beat."""
