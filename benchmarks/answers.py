@@ -140,7 +140,7 @@ def audit(at: argparse.Namespace) -> None:
 
 
 def suggest(at: argparse.Namespace) -> None:
-    """From three photos a class, 60 more of the training photos: in rounds, at once, at random."""
+    """From three photos a class, 60 more of the training photos, in three rounds of 20."""
     tasks, rows = (at.tasks or LARGE.replace("steel,", "")).split(","), []
     for task in tasks:
         pool, test = (photos_in(at.photos / task / part) for part in ("train", "test"))
@@ -150,21 +150,20 @@ def suggest(at: argparse.Namespace) -> None:
             classes = sorted({label for _, label in order})
             first = [p for name in classes for p in [p for p in order if p[1] == name][:3]]
             rest = [photo for photo in order if photo not in first]
-            arms = (label_in_rounds(at, first, rest, counts) for counts in ([20] * 3, [60]))
-            scores.append([accuracy(at, first + more, test) for more in (*arms, rest[:60])])
+            arms = label_in_rounds(at, first, rest), rest[:60]
+            scores.append([accuracy(at, first + more, test) for more in arms])
+            print(task, draw, *(f"{score:.1%}" for score in scores[-1]), flush=True)
         rows.append(np.mean(scores, 0))
-    table("accuracy: three rounds of 20, one of 60, at random", tasks, rows)
+    table("accuracy: by suggest, and at random", tasks, rows)
 
 
-def label_in_rounds(at: argparse.Namespace, first: list, rest: list, counts: list[int]) -> list:
+def label_in_rounds(at: argparse.Namespace, first: list, rest: list) -> list:
     more: list = []
-    for count in counts:
+    for _ in range(3):
         left = [photo for photo in rest if photo not in more]
         with fresh(at) as model:
             model.learn(as_data(first + more), "task")
-            more += [
-                left[int(one.path[7:-1])] for one in model.suggest(as_data(left)[0], count=count)
-            ]
+            more += [left[int(one.path[7:-1])] for one in model.suggest(as_data(left)[0], count=20)]
     return more
 
 
