@@ -119,7 +119,7 @@ def audit(at: argparse.Namespace) -> None:
         images, truth = as_data(photos_in(at.photos / task / "train"))
         classes, found = sorted({*truth}), []
         for draw in range(at.draws or 2):
-            rng, labels = random.Random(f"{draw} {task}"), list(truth)
+            rng, labels = random.Random(f"{task} {draw}"), list(truth)
             wrong = rng.sample(range(len(labels)), len(labels) // 20)
             for row in wrong:
                 labels[row] = rng.choice([name for name in classes if name != truth[row]])

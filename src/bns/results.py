@@ -204,7 +204,7 @@ class Doubt:
     suggested: str
     """The answer of weights that were not trained on the image. It may be the label itself."""
     score: float
-    """From 0 to 1. Over a half, the answer differs from the label."""
+    """From 0 to 1: one less the probability of the label."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from bns.core.plan import PRETRAINED, Action
 from bns.core.text import to_csv
 from bns.inference.suggestion import cover
 from bns.results import Doubt
+from bns.tasks.audit import _with_groupmates
 
 
 @pytest.mark.parametrize("network", ["convnet", "test_vit"])
@@ -33,6 +34,14 @@ def test_audit_finds_wrong_labels_and_its_list_corrects_them(tmp_path, network, 
     (tmp_path / "edited.csv").write_text(to_csv(Doubt, edited + rows[2:]))
     updated = model.update(tmp_path / "edited.csv", effort=0.3)
     assert (updated.accepted, updated.corrected_labels, updated.new_images) == (True, 2, 0)
+
+
+def test_groups_count_as_far_as_they_agree_in_their_labels():
+    guesses_NC, has_NC = np.full((40, 2), 0.5), np.repeat(np.eye(2, dtype=bool), 20, 0)
+    has_NC[0] = False, True
+    alike_NC = _with_groupmates(guesses_NC, has_NC, np.arange(40) // 5)
+    assert alike_NC[0, 1] < 0.2 and (alike_NC[has_NC][1:] > 0.6).all()
+    assert np.allclose(_with_groupmates(guesses_NC, has_NC, np.arange(40) % 5), 0.5, atol=0.01)
 
 
 def test_audit_keeps_a_test_part_out_of_a_list_for_update(taught, tmp_path):

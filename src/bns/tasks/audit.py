@@ -8,10 +8,11 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bns.core.events import Context
 from bns.core.images import Images
-from bns.core.label_sets import Labels, multi_hot, within
+from bns.core.label_sets import from_multi_hot, multi_hot, within
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.core.records import Task
 from bns.core.route import Head
@@ -27,7 +28,7 @@ from bns.store import Snapshot
 from bns.store.replay import ReplayBuffer
 from bns.tasks.loading import with_groups
 from bns.tasks.publish import calibrate
-from bns.training.objective import Floats, Objective
+from bns.training.objective import Flags, Floats, Objective
 
 _FOLDS, _EFFORT = 4, 0.5
 """Where layers have to be trained anew. Together they cost one and a half trainings."""
@@ -44,24 +45,35 @@ def audit(
     lone_N = np.isnan(logits_NC[:, 0])
     logits_NC[lone_N] = predictor.logits(route, snapshot.arrays, images.take(lone_N).pixels)
 
-    # An operating point leans towards a class, and says nothing about what is true.
-    decided = decide(replace(route.head, thresholds=()), logits_NC)
-    scores_N = _doubt(route.head, decided.probabilities_NC, images.labels)
+    head, labels_N = route.head, images.labels
+    has_NC = multi_hot(labels_N, head.classes, head.multi_label)
+    p_NC = decide(head, logits_NC).probabilities_NC
+    p_NC = _with_groupmates(p_NC, has_NC, with_groups(images).group_numbers())
+    if head.multi_label:
+        suggested_N = from_multi_hot(p_NC > 0.5, head.classes)
+        scores_N = np.abs(has_NC - p_NC).max(1)
+    else:
+        suggested_N = np.array(head.classes, object)[p_NC.argmax(1)]
+        scores_N = 1 - (p_NC * has_NC).sum(1)
+    scores_N[~within(labels_N, head.classes, head.multi_label)] = 1
     return [
-        Doubt(answers.names[row], images.labels[row], decided.labels_N[row], float(scores_N[row]))
+        Doubt(answers.names[row], labels_N[row], suggested_N[row], float(scores_N[row]))
         for row in np.argsort(-scores_N, kind="stable")
     ]
 
 
-def _doubt(head: Head, p_NC: Floats, labels_N: Labels) -> Floats:
-    """By how much the best other answer leads the label, from 0 to 1. Over a half, it does lead."""
-    has_NC = multi_hot(labels_N, head.classes, head.multi_label)
-    if head.multi_label:
-        scores_N = np.where(has_NC, 1 - p_NC, p_NC).max(1)
-    else:
-        rival_N, own_N = (np.where(one, p_NC, 0).max(1) for one in (~has_NC, has_NC))
-        scores_N = (1 + rival_N - own_N) / 2
-    return np.where(within(labels_N, head.classes, head.multi_label), scores_N, 1)
+def _with_groupmates(p_NC: Floats, has_NC: Flags, groups_N: NDArray[np.int64]) -> Floats:
+    """Cross-validation hides an image's near-duplicates, but their labels are evidence too.
+
+    The network's answer counts as some number of them: the one that fits the labels best. So groups
+    that say nothing about their labels, such as a camera's images, change nothing.
+    """
+    _, groups_N, sizes_G = np.unique(groups_N, return_inverse=True, return_counts=True)
+    totals_GC = np.zeros((len(sizes_G), p_NC.shape[1]))
+    np.add.at(totals_GC, groups_N, has_NC)
+    votes_NC, mates_N1 = totals_GC[groups_N] - has_NC, sizes_G[groups_N, None] - 1
+    blends = ((worth * p_NC + votes_NC) / (worth + mates_N1) for worth in 2.0 ** np.arange(-1, 20))
+    return np.asarray(min(blends, key=lambda blend_NC: np.square(blend_NC - has_NC).sum()))
 
 
 def _cross_validate(snapshot: Snapshot, task: Task, images: Images, context: Context) -> Floats:
