@@ -47,7 +47,7 @@ def test_it_answers_with_any_number_of_labels(model, tmp_path):
         model.predict(pixels[7:12]).probabilities.tobytes() == found.probabilities[7:12].tobytes()
     )
     assert [*document(found, False)["predictions"][0]["probabilities"]] == ["a", "b", "c"]
-    model.export(tmp_path / "alone")
+    model.export(tmp_path / "alone", familiarity=True)
     assert list(bns.Model(tmp_path / "alone").predict(pixels, "auto")) == list(found)
     assert len(model.suggest(pixels, count=3)) == 3
     heat_HW = model.explain([pixels[labels.index(["a", "b"])]], label="b")[0].heat
