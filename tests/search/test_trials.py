@@ -11,6 +11,7 @@ from bns.networks.build import load_network
 from bns.search import trainer as trainer_module
 from bns.search.executor import Executor
 from bns.search.trial import TaskData
+from bns.training.objective import Objective
 from bns.training.recipe import Augmentation
 
 
@@ -68,7 +69,8 @@ def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
     np.testing.assert_allclose(uncached.logits_NC, cached.logits_NC, atol=0.05)
 
 
-def test_a_fold_is_judged_by_a_network_that_never_trained_on_it(bench):
+def test_a_fold_is_judged_by_a_network_that_never_trained_on_it(bench, monkeypatch):
+    monkeypatch.setattr(trainer_module, "_STEPS_TO_SETTLE", 0)  # As in a training of usual length.
     trainer = bench.trainer()
     train, in_fold = trainer.data.train, trainer.data.folds(2) == 1
     trial = bench.trial(trainer, partly_shared(0), fold=(1, 2))
@@ -78,12 +80,19 @@ def test_a_fold_is_judged_by_a_network_that_never_trained_on_it(bench):
     np.testing.assert_equal(found.targets_N, expected.targets_N)
 
 
+def test_a_short_fold_is_not_judged_by_stale_batch_statistics(bench):
+    trainer = bench.trainer()
+    outcome = trainer.run(bench.trial(trainer, partly_shared(0), fold=(1, 2)))
+    assert outcome.accuracy == 1 and np.abs(outcome.logits_NC).min() > 0.3
+
+
 def test_folds_halve_each_class_and_keep_groups_whole():
     train = images(ARCHITECTURES["mlp"], "ab", 12, seed=0)
-    folds = TaskData(train, train, None).folds(2)
+    objective = Objective.of("ab", train.labels)
+    folds = TaskData(train, train, objective).folds(2)
     assert [folds[train.labels == name].sum() for name in "ab"] == [6, 6]
     groups = np.arange(24) % 5
-    folds = TaskData(replace(train, groups=groups), train, None).folds(2)
+    folds = TaskData(replace(train, groups=groups), train, objective).folds(2)
     assert [len(set(folds[groups == group])) for group in range(5)] == [1] * 5
     assert set(folds) == {0, 1}
 
