@@ -14,6 +14,7 @@ from bns.search.trial import TaskData
 from bns.store import Store
 from bns.store.replay import ReplayBuffer
 from bns.tasks.loading import load_task
+from bns.training.objective import Objective
 
 FORMAT = ImageFormat(3, 64)
 
@@ -71,7 +72,11 @@ def test_a_burst_stays_on_one_side_and_in_one_fold_unless_told_otherwise(group):
     assert len(held_out) == 10
     assert bool(torn(scene_of, index.hashes, index.held_out)) == bool(group)
     assert bool(
-        torn(scene_of, train.hashes, TaskData(train, held_out, None).folds(2) == 0)
+        torn(
+            scene_of,
+            train.hashes,
+            TaskData(train, held_out, Objective.of([*{*train.labels}], train.labels)).folds(2) == 0,
+        )
     ) == bool(group)
     assert ("Grouped 100 photos" in notes) == (not group)
 
