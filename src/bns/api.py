@@ -27,7 +27,7 @@ from bns.options import (
     recalls_of,
 )
 from bns.outputs.files import write_file
-from bns.results import Answers, Predictions, RoutedPredictions
+from bns.predictions import Answers, Predictions, RoutedPredictions
 from bns.store import Snapshot, Store
 from bns.store.repair import Repaired
 from bns.store.replay import ReplayBuffer

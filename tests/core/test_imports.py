@@ -19,14 +19,15 @@ MAY_IMPORT = {
     "outputs": set(),
     "options": set(),
     "results": {"options"},
-    "inference": {"data", "networks", "training", "store", "options", "results"},
+    "predictions": {"options"},
+    "inference": {"data", "networks", "training", "store", "options", "results", "predictions"},
     "baselines": {"networks", "training"},
 }
 MAY_IMPORT["tasks"] = MAY_IMPORT["inference"] | {"inference", "search", "cluster", "outputs"}
 MAY_IMPORT["api"] = MAY_IMPORT["tasks"] | {"tasks"}
 MAY_IMPORT["bench"] = MAY_IMPORT["api"] | {"api", "baselines"}
 MAY_IMPORT["server"] = MAY_IMPORT["inference"] | {"inference", "outputs", "api"}
-MAY_IMPORT["cli"] = {"data", "results", "api", "bench", "server"}
+MAY_IMPORT["cli"] = {"data", "results", "predictions", "api", "bench", "server"}
 PARTS = sorted(path.stem for path in SOURCE.iterdir() if not path.name.startswith(("_", "py.")))
 
 

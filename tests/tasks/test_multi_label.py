@@ -10,7 +10,8 @@ from shapes import QUICK, SIDE, answers, files, pictures
 import bns
 from bns.core.plan import Action
 from bns.core.text import to_csv
-from bns.results import Doubt, document
+from bns.predictions import document
+from bns.results import Doubt
 from bns.training.objective import platt_scaling
 
 

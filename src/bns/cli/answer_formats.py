@@ -4,7 +4,7 @@ import csv
 import sys
 
 from bns.core.text import value_cell
-from bns.results import Answers, Predictions, RoutedPredictions
+from bns.predictions import Answers, Predictions, RoutedPredictions
 
 Part = Predictions | RoutedPredictions
 

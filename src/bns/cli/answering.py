@@ -20,7 +20,8 @@ from bns.core.events import Event, Note
 
 if TYPE_CHECKING:
     from bns.api import PredictOptions
-    from bns.results import Answers, Evaluation
+    from bns.predictions import Answers
+    from bns.results import Evaluation
 
 _PARTS = {
     "all": "the data",
@@ -72,7 +73,7 @@ def predict(
     """Label images, as CSV: path, label, probability."""
     from bns.cli import answer_formats
     from bns.data.wording import count
-    from bns.results import Predictions, document
+    from bns.predictions import Predictions, document
 
     opened, ranked = bns.Model(model, device=device, listener=_tell_notes), top is not None
     options: PredictOptions = {

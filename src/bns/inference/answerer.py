@@ -11,7 +11,7 @@ from bns.inference import classifier
 from bns.inference.predictor import Predictor
 from bns.inference.routing import Router, formats_for, of_one_task
 from bns.options import ALL, AUTO, Selection
-from bns.results import Answers
+from bns.predictions import Answers
 from bns.store import Snapshot
 
 

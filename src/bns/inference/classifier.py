@@ -19,7 +19,7 @@ from bns.inference.predictor import Node, Pass, Predictor, equal_formats, forks_
 from bns.networks.decision import decide
 from bns.networks.familiarity import FOLDS, Familiarity, fit_familiarity
 from bns.options import Selection
-from bns.results import Predictions
+from bns.predictions import Predictions
 from bns.store import Snapshot
 from bns.store.replay import ReplayBuffer, memory_of
 from bns.training.inference import infer_several

@@ -25,7 +25,7 @@ from bns.data.wording import some
 from bns.inference.classifier import Classifier, run
 from bns.inference.predictor import Pass, Predictor, equal_formats, forks_before
 from bns.options import Selection
-from bns.results import Predictions, RoutedPredictions
+from bns.predictions import Predictions, RoutedPredictions
 from bns.store import Snapshot
 from bns.store.replay import ReplayBuffer, memory_of
 from bns.training.inference import infer_several

@@ -12,7 +12,7 @@ from bns.core.machine import usable_cpus
 from bns.data import Batch
 from bns.inference.answerer import Answerer
 from bns.options import Selection
-from bns.results import document
+from bns.predictions import document
 from bns.training.inference import rows_at_once
 
 Document = dict[str, Any]

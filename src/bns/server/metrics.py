@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bns.core.records import Task
-from bns.results import UNFAMILIAR
+from bns.predictions import UNFAMILIAR
 from bns.server.batching import Document, parts
 from bns.server.live import LiveModel
 
