@@ -241,7 +241,7 @@ def test_auto_uses_stored_landmarks_only_if_the_judge_made_them(taught, notes, t
 
 def test_an_export_needs_no_routing_alone_and_is_refused_among_others(taught, tmp_path):
     images = pictures("ab", 1, seed=8)[0]
-    taught.export(tmp_path / "export")
+    taught.export(tmp_path / "export", familiarity=True)
     exported = bns.Model(tmp_path / "export")
     routed = exported.predict(images, "auto")
     assert routed.tasks == ["first"] * 2 and list(routed) == list(taught.predict(images))

@@ -16,7 +16,7 @@ from store.tiny import make_task, numbered
 from bns import BnsError
 from bns.bench.page import stream_folders, write_report
 from bns.bench.run_log import RunLog
-from bns.cli.page import report
+from bns.cli.main import app
 from bns.outputs.report import result_charts
 from bns.store import Store
 
@@ -88,7 +88,7 @@ def test_a_folder_of_streams_has_an_overview_and_may_be_unfinished(folder):
 
 def test_the_command_and_the_manuals_call_write_the_same_page(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    report(Path("results"), Path("command.html"))
+    app(["report", "results", "command.html"], standalone_mode=False)
     manual = (Path(__file__).parents[2] / "docs/report.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], {})
     assert Path("command.html").read_bytes() == Path("results.html").read_bytes()
