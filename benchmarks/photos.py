@@ -5,12 +5,14 @@
 Each SET has class folders under `train` and `test`. Each finished run adds a line to
 OUT/photos.jsonl, and is not made again.
 The method `auto`, after `bns`, counts the test photos for which `--task auto` picks their own task.
+The seconds of a run with `--cache` mean nothing.
 """
 
 import argparse
 import json
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -18,6 +20,7 @@ from statistics import mean
 import numpy as np
 import timm
 import torch
+from network_cache import cached_network
 from PIL import Image, ImageOps
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
@@ -151,6 +154,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=["bns", "probe", "fine-tuning"])
     parser.add_argument("--rate", type=float, help="of the fine-tuning, which is otherwise tuned")
     parser.add_argument("--size", type=int, help=f"of bns's images. Its rivals' have {SIZE} pixels")
+    parser.add_argument("--cache", type=Path, help="lets bns's seeds share the network's passes")
     asked = parser.parse_args()
     asked.out.mkdir(parents=True, exist_ok=True)
 
@@ -170,7 +174,9 @@ def main() -> None:
     def run(method: str, data: Path, seed: int) -> dict[str, float]:
         model, size = bns.Model(asked.out / f"model-{seed}-{asked.size or 'default'}"), asked.size
         if method == "bns":
-            return kept(method, ours, data, model, seed, size, seed=seed, size=size)
+            with cached_network(asked.cache) if asked.cache else nullcontext():
+                key = {"seed": seed, "size": size} | ({"cached": True} if asked.cache else {})
+                return kept(method, ours, data, model, seed, size, **key)
         if method == "auto":
             return kept(method, picks, data, model, seed=seed, size=size)
         if method == "probe":

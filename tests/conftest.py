@@ -71,7 +71,7 @@ def force_plan(monkeypatch):
 
     def force(action, *sources, masked=False):
         class Forced(Search):
-            def run(self, plans, schedule, sampler):
+            def run(self, *_, **__):
                 backbone = self.executor.trainer.backbone
                 locked = (Choice(Action.SHARE, (PRETRAINED,)),) * backbone.locked_depth
                 rest = (Choice(action, sources, masked),) * (backbone.depth - len(locked))
@@ -80,6 +80,12 @@ def force_plan(monkeypatch):
         monkeypatch.setattr(learn, "Search", Forced)
 
     return force
+
+
+@pytest.fixture
+def in_doubt(monkeypatch):
+    """Makes the agent try a second plan whenever it has one."""
+    monkeypatch.setattr("bns.search.agent._DOUBT", 0)
 
 
 @pytest.fixture

@@ -37,8 +37,8 @@ class Ablation:
     """Whether sources are ranked, and described to the agent, by a probe of their features."""
     heads: bool = True
     """Whether a head may be inherited, and images replayed."""
-    plans: Literal["agent", "random", "default"] = "agent"
-    """What is tried beside the default plans."""
+    plans: Literal["agent", "random", "fixed"] = "agent"
+    """What chooses the plans."""
     estimate: bool = True
     """Whether the winner is cross-validated for its printed figures, which changes no label."""
 

@@ -48,6 +48,8 @@ class Learned:
     licence: str | None
     """Of the pretrained weights, if the task has any."""
     plan: Plan
+    why: str | None
+    """Why `learn` chose the plan, in a sentence. None once an update or a refresh has followed."""
     held_out_images: int
     """Those answered by a network that was not trained on them. All figures rest on these."""
     held_out_accuracy: float

@@ -24,7 +24,7 @@ from bns.networks.build import build_network, capture_route, load_network, load_
 from bns.networks.familiarity import fit_familiarity
 from bns.networks.network import Position
 from bns.store import Snapshot, Store
-from bns.store.replay import SplitIndex, save_replay
+from bns.store.replay import SplitIndex, save_images, save_replay
 from bns.training.hardware import place, seeded
 from bns.training.inference import infer
 
@@ -68,7 +68,9 @@ def add_task(model, name, bands, architecture, shared=0, source=None, folder=Non
         kept = Images(resized(images, architecture), np.array(labels, object), hashes)
         index = SplitIndex(hashes, kept.labels, np.arange(len(labels)) == 0)
         sides = kept.take(~index.held_out), kept.take(index.held_out)
-        memory = save_replay(change, index, sides, classes, change.put(signature))
+        memory = save_replay(
+            change, index, save_images(change, sides), classes, change.put(signature)
+        )
         first = change.task("first")
         version = replace(first.version, plan=plan, route=route, memory=memory, per_class=())
         features_NF = torch.rand(8, backbone_of(architecture).shapes[-1].outputs)

@@ -8,7 +8,6 @@ from benches import ARCHITECTURES, RECIPE, Bench
 from bns.core.plan import Action
 from bns.networks.build import load_network
 from bns.search import paper
-from bns.search.actions import make_space
 from bns.search.state import Similarity
 
 
@@ -41,7 +40,7 @@ def test_a_task_starts_with_every_claimed_unit_and_half_of_the_others():
 
 def test_the_incumbent_adapts_the_convolutions_and_harms_no_old_task():
     bench, first = after_a_first_task("alexnet")
-    space = make_space(bench.materials(), {"first": Similarity(latest=1.0)}, paper.ACTIONS)
+    space = paper.space(bench.materials(), {"first": Similarity(latest=True)})
     incumbent = paper.default_plans(space)[0]
     assert [choice.action for choice in incumbent.choices] == ["adapt"] * 3 + ["reuse"] * 2
     second, x = bench.run(incumbent, "cd", protects=True).route, torch.rand(2, 3, 32, 32)

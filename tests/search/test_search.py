@@ -10,6 +10,7 @@ from benches import ARCHITECTURES, RECIPE, Bench, images
 from bns.core.events import Progress
 from bns.core.plan import Action
 from bns.core.route import Architecture
+from bns.search import paper
 from bns.search.executor import Executor
 from bns.search.reward import Reward
 from bns.search.search import Search
@@ -47,7 +48,8 @@ def run(bench, plans, error_rate, sampler=None, budget=None):
     full = bench.trial(trainer, plans[0], recipe=RECIPE.with_epochs(EPOCHS), final=False)
     reward = Reward(trainer.data.objective)
     search = Search(Executor(trainer), reward, full, events.append, budget=budget or Budget())
-    return search.run(plans, trainer.backbone.schedule(2), sampler), trials, events
+    schedule = paper.schedule(2) if bench is SMALL else trainer.backbone.schedule(2)
+    return search.run(plans, schedule, sampler), trials, events
 
 
 def reusing(*names):

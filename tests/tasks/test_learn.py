@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import huggingface_hub
 import numpy as np
@@ -11,6 +12,8 @@ from shapes import QUICK, answers, digits, files, pictures, weights, write_folde
 import bns
 from bns.core.plan import Action
 from bns.networks import encoder
+from bns.options import Ablation
+from bns.search.agent import Agent
 from bns.search.trainer import Trainer
 from bns.store import Store
 
@@ -90,16 +93,56 @@ def test_folders_arrays_and_datasets_give_the_same_model(taught, tmp_path):
         assert weights(model) == weights(taught)
 
 
-def test_the_agent_is_kept_from_task_to_task(taught, monkeypatch):
-    def stored():
-        with Store(taught.path).reading() as snapshot:
-            return snapshot.arrays(snapshot.settings.policy)["action.bias"]
+def stored_policy(model):
+    with Store(model.path).reading() as snapshot:
+        return snapshot.settings.policy
 
-    untrained = stored()
-    taught.learn(pictures("cd", seed=1), "second", **QUICK)
-    trained = stored()
-    taught.learn(pictures("cd", seed=2), "unsearched", sources=[], **QUICK)
-    assert not np.array_equal(untrained, trained) and np.array_equal(trained, stored())
+
+def test_the_agent_goes_on_learning_from_the_shipped_policy(taught, in_doubt):
+    assert stored_policy(taught) is None, "one plan teaches nothing"
+    taught.learn(pictures("cd", seed=1), "secret", private=True, **QUICK)
+    assert stored_policy(taught) is None
+    taught.learn(pictures("cd", seed=2), "second", **QUICK)
+    trained = stored_policy(taught)
+    taught.learn(pictures("cd", seed=3), "unsearched", sources=[], **QUICK)
+    assert trained and stored_policy(taught) == trained
+
+
+def test_a_policy_of_another_design_gives_way_with_one_note(taught):
+    with Store(taught.path).writing() as change:
+        other = change.put({"action.bias": np.zeros(3, "f")})
+        change.commit(settings=replace(change.settings, policy=other))
+    notes = [taught.learn(pictures("cd", seed=n), str(n), **QUICK).notes for n in (1, 2)]
+    assert [any("replaces the stored one" in note for note in one) for one in notes] == [
+        True,
+        False,
+    ]
+
+
+def test_a_plan_that_fails_gives_way_to_one_that_cannot(taught, monkeypatch):
+    def propose(self, effort):
+        return {self._space.taking("first", [Action.REUSE] * 4, head=False): 1.0}
+
+    def ruined(self, trial, report):
+        if trial.plan.choices[0].action is Action.REUSE:
+            trial = replace(trial, recipe=replace(trial.recipe, rate=0.0))
+        return run(self, trial, report)
+
+    run = Trainer.run
+    monkeypatch.setattr(Agent, "propose", propose)
+    monkeypatch.setattr(Trainer, "run", ruined)
+    result = taught.learn(pictures("cd", 50, seed=1), "second", **QUICK)
+    assert result.held_out_accuracy == 1 and result.why.startswith("Of 3 candidates")
+
+
+def test_a_reused_first_layer_takes_the_new_images_brightness(tmp_path, force_plan):
+    """With the source's, these inputs would be eight deviations from zero."""
+    model, options = bns.Model(tmp_path / "model"), QUICK | {"network": "mlp", "effort": 0.3}
+    images, labels = digits(range(5), 30)
+    model.learn((images // 4, labels), "dark", **options)
+    force_plan(Action.REUSE, "dark")
+    images, labels = digits(range(5), 60, start=30)
+    assert model.learn((255 - images, labels), "light", **options).held_out_accuracy > 0.85
 
 
 def test_a_small_task_finds_the_one_related_source_and_gains_from_it(tmp_path):
@@ -119,11 +162,12 @@ def test_a_small_task_finds_the_one_related_source_and_gains_from_it(tmp_path):
     result = model.learn(parity(2, 60), "parity", **QUICK | {"effort": 0.2})
     alone.learn(parity(2, 60), "parity", **QUICK | {"effort": 0.2})
     helped, unhelped = (one.evaluate(parity(40, 100), "parity").accuracy for one in (model, alone))
+    assert "better on its source's layers" in result.why or "candidates" in result.why
     assert "digits" in result.plan.sources and helped > unhelped + 0.03
     done = [e.done for e in events if isinstance(e, bns.Progress) and e.done is not None]
     assert np.diff(done).min() > -1e-9 and done[-1] > 0.5
     state = next(event.state for event in events if isinstance(event, bns.Candidate))
-    assert state["digits"]["probe"] > state["bands"]["probe"]
+    assert state["digits"]["probes"][-1] < state["bands"]["probes"][-1]
 
 
 @pytest.mark.parametrize("kind", ["same", "swapped", "unrelated"])
@@ -141,10 +185,10 @@ def test_only_a_task_whose_classes_mean_the_same_gives_its_head_and_images(tmp_p
     if kind == "unrelated":
         images = digits([0], 68, start=60)[0]
     events.clear()
-    model.learn((images, labels), "second", advise=False, **QUICK)
-    incumbent = next(event.plan for event in events if isinstance(event, bns.Candidate))
+    model.learn((images, labels), "second", advise=False, ablation=Ablation(plans="fixed"), **QUICK)
+    plan = next(event.plan for event in events if isinstance(event, bns.Candidate))
     expected = ("first", ("first",)) if kind == "same" else (None, ())
-    assert (incumbent.head_source, incumbent.lenders) == expected
+    assert (plan.head_source, plan.lenders) == expected
 
 
 def test_an_image_keeps_its_side_across_tasks(taught):
@@ -187,15 +231,14 @@ def test_tiny_classes_are_learned(taught, sizes):
 def test_flips_are_used_only_where_left_and_right_mean_nothing(tmp_path, mirror_matters):
     images, labels = pictures("dc", 60)
     images = images.transpose(0, 2, 1) if mirror_matters else images
-    events = []
-    model = bns.Model(tmp_path / "model", listener=events.append)
+    model = bns.Model(tmp_path / "model")
     result = model.learn((images, labels), "bands", **QUICK | {"effort": 0.2})
-    flipped = any(isinstance(e, bns.Candidate) and "flips" in e.round for e in events)
-    assert flipped != mirror_matters
+    with Store(model.path).reading() as snapshot:
+        assert snapshot.task("bands").version.flips != mirror_matters
     assert result.held_out_accuracy == 1
 
 
-def test_an_interrupted_search_resumes_where_it_stopped(taught, tmp_path, monkeypatch):
+def test_an_interrupted_search_resumes_where_it_stopped(taught, tmp_path, monkeypatch, in_doubt):
     uninterrupted = bns.Model(shutil.copytree(taught.path, tmp_path / "other"))
     data, run, trials = pictures("cd", seed=1), Trainer.run, []
 
@@ -206,7 +249,7 @@ def test_an_interrupted_search_resumes_where_it_stopped(taught, tmp_path, monkey
         return run(self, trial, on_progress)
 
     monkeypatch.setattr(Trainer, "run", counted)
-    stop_at = 6
+    stop_at = 2
     with pytest.raises(KeyboardInterrupt):
         taught.learn(data, "second", **QUICK)
     assert [task.name for task in taught.inspect().tasks] == ["first"]

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from bns.training.objective import class_bias
+from bns.training.objective import Objective, class_bias
 
 
 def logits(counts):
@@ -28,3 +29,13 @@ def test_logits_far_from_any_boundary_are_no_bias():
 def test_a_class_without_images_has_no_bias():
     values, targets = logits([50, 0, 50])
     assert class_bias(values + np.array([1, 5, 0]), targets)[1] == 0
+
+
+@pytest.mark.parametrize(("rare", "lifted"), [(20, True), (300, False)])
+def test_only_a_rare_class_is_lifted(rare, lifted):
+    targets = np.repeat([0, 1], [400, rare])
+    # The classes lie evenly around -3, so the second is seldom the answer.
+    odds = np.random.default_rng(0).normal(4 * targets - 5, 2)
+    logits = np.stack([np.zeros_like(odds), odds], 1)
+    lifts = Objective.of((0, 1), targets.tolist()).lifts(logits, targets)
+    assert lifts.tolist() == pytest.approx([0, 2.3 * lifted], abs=0.6 * lifted)

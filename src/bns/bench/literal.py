@@ -19,9 +19,9 @@ from bns.networks.build import load_network
 from bns.networks.encoder import load_encoder
 from bns.networks.state import arrays_of, assign
 from bns.search import paper
-from bns.search.actions import make_space
-from bns.search.agent import Agent, new_policy
+from bns.search.agent import Agent
 from bns.search.executor import Executor
+from bns.search.policy import new_policy
 from bns.search.search import Search
 from bns.search.state import similarity
 from bns.search.trainer import Trainer
@@ -56,7 +56,7 @@ class BnsLiteral(Learner):
         self._tasks: list[Task] = []
         self._learned: list[_Learned] = []
         self._repository: dict[Digest, Arrays] = {}
-        self.policy = new_policy(priors=False, seed=setup.seed)
+        self.policy = new_policy(setup.seed)
 
     def learn(self, task: Task) -> None:
         old = {str(index): learned for index, learned in enumerate(self._learned)}
@@ -64,7 +64,7 @@ class BnsLiteral(Learner):
         state = {name: similarity(embedding, np.array(old[name].signature)) for name in old}
         sources = tuple(paper.trunk_of(name, old[name].origin.route) for name in old)
         materials = replace(task.materials, sources=sources)
-        space = make_space(materials, state, paper.ACTIONS)
+        space = paper.space(materials, state)
 
         even_C = np.ones(len(task.classes))
         held_out = {name: self._tasks[int(name)].held_out for name in old}

@@ -45,7 +45,7 @@ def methods(*, grey: bool) -> dict[str, type[Learner]]:
 
     return baselines(grey=grey) | {
         "bns": Bns,
-        "bns-obvious": variant(Bns, ablation=Ablation(plans="default")),
+        "bns-obvious": variant(Bns, ablation=Ablation(plans="fixed")),
         "bns-random": variant(Bns, ablation=Ablation(plans="random")),
         "bns-blind": variant(Bns, ablation=Ablation(similarity="none", probe=False)),
         "bns-no-heads": variant(Bns, ablation=Ablation(heads=False)),

@@ -9,13 +9,9 @@ from bns.bench.streams import Stream
 from bns.core.errors import BnsError
 from bns.core.events import Listener, Progress
 from bns.core.images import HASH_DTYPE, Images
-from bns.core.plan import Materials
+from bns.core.plan import Action, Choice, Materials, Plan
 from bns.data import choose_held_out, class_order
 from bns.networks.backbone import backbone_of
-from bns.search.actions import default_plans, make_space
-from bns.search.executor import Executor
-from bns.search.reward import Reward
-from bns.search.search import Search
 from bns.search.trainer import Trainer
 from bns.search.trial import TaskData, Trial
 from bns.store.replay import EXEMPLARS
@@ -74,11 +70,12 @@ def split_stream(stream: Stream, setup: Setup, log: RunLog, listener: Listener) 
 def _flips_help(data: TaskData, materials: Materials, setup: Setup) -> bool:
     """BNS decides this on held-out images. Its verdict on the task alone serves every baseline."""
     backbone, rows = backbone_of(setup.architecture), len(data.train)
-    executor = Executor(Trainer(data, setup.architecture, lambda digest: {}, setup.device))
-    recipe = backbone.recipe(rows, setup.effort)
-    full = Trial(materials=materials, recipe=recipe, rows=rows, seed=setup.seed)
-    plans = default_plans(make_space(materials, {}), backbone)
-    winner = Search(executor, Reward(data.objective), full).run(
-        plans, backbone.schedule(setup.effort)
+    trial = Trial(
+        materials=materials,
+        plan=Plan((Choice(Action.NEW),) * backbone.depth),
+        recipe=backbone.recipe(rows, setup.effort),
+        rows=rows,
+        seed=setup.seed,
+        tries_flips=True,
     )
-    return winner.recipe.augmentation.flip
+    return Trainer(data, setup.architecture, lambda digest: {}, setup.device).run(trial).flipped

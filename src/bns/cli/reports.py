@@ -26,6 +26,7 @@ def learned(result: results.Learned) -> None:
         f"{count(result.images, 'image')}, in {result.seconds:.0f} s."
     )
     _built(result)
+    show(f"Why this plan? {result.why}")
     if result.transfer_gain is not None:
         show(f"Earlier tasks added {100 * result.transfer_gain:+.1f} points to learning alone.")
     if result.would_gain:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from bns.cluster.pool import Pool
 from bns.core.route import Architecture, Arrays, Digest, Layer, Lookup
-from bns.search.trainer import Reader, Trainer
+from bns.search.reading import Reader
+from bns.search.trainer import Trainer
 from bns.search.trial import TaskData
 
 

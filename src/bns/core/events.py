@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bns.core.errors import for_caller
 
@@ -37,7 +37,7 @@ class Candidate:
     accuracy: float
     seconds: float
     task: str = ""
-    state: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    state: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """What the agent knew of each source."""
     images: int = 0
     epochs: int = 0

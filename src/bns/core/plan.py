@@ -90,7 +90,7 @@ class Materials:
     sources: tuple[Source, ...]
     pixel_mean: float
     pixel_deviation: float
-    """A new first layer standardises its input with these; one that is taken keeps its own."""
+    """A new first layer standardises its input with these."""
 
     def source(self, name: str) -> Source:
         return next(source for source in self.sources if source.name == name)

@@ -45,6 +45,8 @@ class Version:
     images: Count
     data_hash: str
     plan: Plan
+    why: str | None = None
+    """Why `learn` chose the plan, in a sentence."""
     flips: bool = False
     """Whether it was trained on mirror images too."""
     attempts: tuple[Attempt, ...] = ()

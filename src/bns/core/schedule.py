@@ -1,7 +1,6 @@
 """A schedule of successive halving, as plain data. `search.search` runs it."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,8 @@ class Rung:
     updates: int = 0
     episodes: int = 0
     """The agent is updated `updates` times, each time on this many plans of its own."""
-    adds: Literal["flips", "adapters"] | None = None
-    """The rung starts from the winner so far, with this added. If that cannot help, the search
+    adapts: bool = False
+    """The rung starts from the winner so far, with adapters added. If those cannot help, the search
     ends."""
     folds: float = 0.0
     """Where few images are held out, trainings of this share are also cross-validated."""
@@ -29,3 +28,6 @@ class Rung:
 
 
 Schedule = tuple[Rung, ...]
+
+# A short training finds the best plan but ranks the rest poorly, so a longer one checks it.
+TRY, COMPARE = Rung("trying plans", 1 / 16), Rung("comparing the best", 1 / 5)

@@ -19,7 +19,8 @@ from bns.core.limits import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
 from bns.core.plan import Action, Plan
 from bns.core.records import ModeName, Pretrained, Settings
 from bns.core.route import Architecture, Arrays, Digest, Layer, Weights
-from bns.core.schedule import Rung, Schedule
+from bns.core.schedule import COMPARE, TRY, Rung, Schedule
+from bns.networks.patch_head import widths
 from bns.networks.small import SMALL_NETWORKS
 from bns.training.recipe import Augmentation, Recipe
 
@@ -31,8 +32,6 @@ _ENLARGED_THUMBNAIL = 112
 _SIZES = {"mlp": (MIN_IMAGE_SIZE, 128), "alexnet": (32, 128), "convnet": (MIN_IMAGE_SIZE, 256)}
 """Dense layers grow with the image's area."""
 
-# A short training finds the best plan but ranks the rest poorly, so a longer one checks it.
-_TRY, _COMPARE = Rung("trying plans", 1 / 16), Rung("comparing the best", 1 / 5)
 _UPDATE = Rung("updating", 0.3)
 """The task's own route has had the rest of a full training."""
 
@@ -44,9 +43,13 @@ class StageShape:
     parameters: int
     width: int
     """The units, channels or token features of its output: what a gate scales."""
-    outputs: int
-    """Values per image."""
+    shape: tuple[int, ...]
+    """Of its output for one image."""
     convolutional: bool
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,15 @@ class Backbone(ABC):
                 shape = StageShape(
                     parameters=sum(tensor.numel() for tensor in stage.state_dict().values()),
                     width=x.shape[1 if x.ndim == 4 else -1],
-                    outputs=x.numel(),
+                    shape=tuple(x.shape),
                     convolutional=any(isinstance(part, nn.Conv2d) for part in stage.modules()),
                 )
                 shapes.append(shape)
         return tuple(shapes)
+
+    def widths(self, reads: Sequence[int]) -> tuple[int, int]:
+        """Of a patch head that reads these depths."""
+        return widths(*(torch.zeros(self.shapes[depth].shape) for depth in (*reads, -1)))
 
     @cached_property
     def depth(self) -> int:
@@ -131,10 +138,6 @@ class Backbone(ABC):
     def schedule(self, effort: float) -> Schedule: ...
 
     @abstractmethod
-    def default_actions(self) -> list[Actions]:
-        """What is tried on the nearest source, above the locked stages. The first is the usual."""
-
-    @abstractmethod
     def updates(self, layers: Sequence[Layer], effort: float) -> tuple[list[Actions], Schedule]:
         """What is tried on a task's own layers, when it has more images."""
 
@@ -163,21 +166,7 @@ class FromScratch(Backbone):
         return None if plan.trains_layers else (0.1, 0)
 
     def schedule(self, effort: float) -> Schedule:
-        trying = replace(_TRY, keep=3, updates=max(1, round(3 * min(effort, 1))), episodes=4)
-        flips = Rung("training with flips", adds="flips")
-        return trying, replace(_COMPARE, keep=1), Rung("training"), flips
-
-    def default_actions(self) -> list[Actions]:
-        def adapting(which: Callable[[StageShape], bool]) -> Actions:
-            return tuple(Action.SHARE_ADAPT if which(s) else Action.REUSE for s in self.shapes)
-
-        return [
-            # Above convolutions, dense layers hold nearly all the weights and little of the task.
-            adapting(lambda shape: self.shapes[0].convolutional and not shape.convolutional),
-            adapting(lambda shape: False),
-            adapting(lambda shape: 4 * shape.parameters > self.parameters),
-            (Action.SHARE,) * len(self.shapes),
-        ]
+        return (Rung("training"),)
 
     def updates(self, layers: Sequence[Layer], effort: float) -> tuple[list[Actions], Schedule]:
         """Where a layer has an adapter, that alone is trained, and the body stays shared."""
@@ -256,15 +245,12 @@ class FromPretrained(Backbone):
     def schedule(self, effort: float) -> Schedule:
         if effort < self._ADAPTER_EFFORT:
             return (self._HEADS,)
-        trying = replace(_TRY, keep=1, updates=1, episodes=2, adds="adapters")
-        return self._HEADS, trying, replace(_COMPARE, keep=0), Rung("training", folds=0.4)
-
-    def default_actions(self) -> list[Actions]:
-        return [(Action.SHARE,) * (len(self.shapes) - self.locked_depth)]
+        trying = replace(TRY, keep=1, updates=1, episodes=2, adapts=True)
+        return self._HEADS, trying, replace(COMPARE, keep=0), Rung("training", folds=0.4)
 
     def updates(self, layers: Sequence[Layer], effort: float) -> tuple[list[Actions], Schedule]:
         adapts = effort >= self._ADAPTER_EFFORT or any(layer.adapter for layer in layers)
-        adapting = [replace(_UPDATE, adds="adapters", folds=_UPDATE.share)] * adapts
+        adapting = [replace(_UPDATE, adapts=True, folds=_UPDATE.share)] * adapts
         return [(Action.SHARE,) * len(layers)], (self._HEADS, *adapting)
 
 

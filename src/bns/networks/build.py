@@ -19,7 +19,12 @@ from bns.networks.state import arrays_of, assign
 
 
 def build_network(
-    plan: Plan, materials: Materials, lookup: Lookup, *, for_sgd: bool = True
+    plan: Plan,
+    materials: Materials,
+    lookup: Lookup,
+    *,
+    for_sgd: bool = True,
+    restandardises: bool = False,
 ) -> Network:
     """Only what the plan trains requires gradients. Random weights come from torch's generator."""
     backbone = backbone_of(materials.architecture)
@@ -36,6 +41,8 @@ def build_network(
             position = Position(assign(body, fused), None, None)
         else:
             position = load_position(body, layers[0], lookup)
+        if restandardises and choice.action is Action.REUSE:
+            _fit_to_pixels(body, materials)
         _extend(position, choice, shapes[depth].width, for_sgd)
         positions.append(position)
     inherited = materials.source(plan.head_source).head if plan.head_source else None

@@ -84,23 +84,19 @@ def load_head(head: Head, lookup: Lookup) -> LinearHead | PatchHead:
     return (PatchHead if head.reads else LinearHead).load(head, lookup).requires_grad_(False)
 
 
-def leave_one_out_accuracy(
-    features_NF: Tensor, targets_N: Tensor, weights_N: Tensor | float = 1.0
-) -> float:
-    """Of a ridge classifier, in closed form: how well features suit a task, from few images."""
-    x_NF = _centred(features_NF.cpu().double())[0]
-    targets_N = targets_N.cpu()
-    if targets_N.ndim == 2:  # Each set of labels counts as a class.
-        targets_N = targets_N.unique(dim=0, return_inverse=True)[1]
-    y_NC = one_hot(targets_N).double()
+def leave_one_out(features_NF: Tensor, y_NC: Tensor, penalty: float) -> Tensor:
+    """A ridge regression's answer to each row when fitted to the others, in closed form."""
+    x_NF = _centred(features_NF.cpu().float())[0]
     # The added constant is an intercept that the penalty barely touches.
-    values_N, vectors_NN = torch.linalg.eigh(x_NF @ x_NF.T + 1)
-    accuracies = []
-    for penalty in _RIDGE_PENALTIES:
-        inverse_NN = (vectors_NN / (values_N + penalty)) @ vectors_NN.T
-        left_out_NC = y_NC - (inverse_NN @ y_NC) / inverse_NN.diagonal()[:, None]
-        accuracies.append(float(((left_out_NC.argmax(1) == targets_N).double() * weights_N).mean()))
-    return max(accuracies)
+    kernel_NN = (x_NF @ x_NF.T).double() + 1 + penalty * torch.eye(len(x_NF))
+    inverse_NN, y_NC = torch.linalg.inv(kernel_NN), y_NC.cpu().double()
+    return y_NC - (inverse_NN @ y_NC) / inverse_NN.diagonal()[:, None]
+
+
+def leave_one_out_accuracy(features_NF: Tensor, targets_N: Tensor) -> float:
+    """Of a ridge classifier: how well features suit a task, from few images."""
+    answers = (leave_one_out(features_NF, one_hot(targets_N), one) for one in _RIDGE_PENALTIES)
+    return max(float((x_NC.argmax(1) == targets_N.cpu()).double().mean()) for x_NC in answers)
 
 
 def ridge_margins(features_NF: Tensor, targets_N: Tensor, first: int) -> tuple[Tensor, Tensor]:

@@ -1,14 +1,15 @@
-"""The actions: which plans are open to the agent for one task, and which are tried unasked."""
+"""The actions: which plans are open to the agent for one task."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from bns.core.plan import PRETRAINED, Action, Choice, Materials, Plan
-from bns.networks.backbone import Backbone, StageShape, backbone_of
-from bns.search.state import State
+from bns.networks.backbone import StageShape, backbone_of
+from bns.search.state import Needs, Similarity, State
 
-_PROBE_NOISE = 0.02
-"""The latest task may carry the learning of all the others, so it wins a tie this near."""
+ACTIONS = (Action.NEW, Action.REUSE, Action.SHARE, Action.SHARE_ADAPT)
+"""Those of the default mode."""
+_MOST_SHORTFALL = 0.2
 
 
 @dataclass(frozen=True)
@@ -18,29 +19,60 @@ class Step:
     actions: tuple[Action, ...]
     share: float
     """Of the trunk's parameters."""
+    convolutional: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Space:
     steps: tuple[Step, ...]
     state: State
+    needs: Needs = field(default_factory=Needs)
     heads: frozenset[str] = frozenset()
     """The sources whose heads may be inherited."""
+    lenders: tuple[str, ...] = ()
+    """The sources whose exemplars may be replayed, all together."""
     locked: int = 0
     """How many layers lie below the steps. They are the backbone's own in every plan."""
+    mixes: bool = False
+    """Whether each layer has a source of its own and may be masked, as in the paper. Layers from
+    different networks seldom fit together."""
 
     def is_alike(self, name: str) -> bool:
         """Whether the source's classes mean what this task's do, so that its head may serve."""
         return name in self.heads and self.state[name].same_classes
 
-    def plan(self, choices: Iterable[Choice], head_source: str | None = None) -> Plan:
-        return Plan((*[Choice(Action.SHARE, (PRETRAINED,))] * self.locked, *choices), head_source)
+    def shortfall(self, source: Similarity) -> float:
+        """How far the source's head is behind a probe on the same layers, in Youden's J.
+
+        Much of it means that only some of the equal class names mean the same.
+        """
+        if not source.probes:
+            return 0.0
+        guessing = 0.75 * (1 - 1 / self.needs.classes)  # The cost of even answers.
+        return max(0.0, 1 - source.probes[-1] / guessing - source.head)
+
+    def may_lend(self, name: str) -> bool:
+        """Wrongly labelled exemplars do lasting harm, which a wrong head does not."""
+        return self.is_alike(name) and self.shortfall(self.state[name]) < _MOST_SHORTFALL
+
+    def plan(
+        self, choices: Iterable[Choice], head_source: str | None = None, replays: bool = False
+    ) -> Plan:
+        locked = [Choice(Action.SHARE, (PRETRAINED,))] * self.locked
+        plan = Plan((*locked, *choices), head_source)
+        return replace(plan, lenders=self.lenders) if replays and plan.trains_layers else plan
 
     def uniform(self, choice: Choice) -> Plan:
         return self.plan([choice] * len(self.steps))
 
+    def taking(
+        self, source: str, actions: Iterable[Action], head: bool, replays: bool = False
+    ) -> Plan:
+        choices = (Choice(one, () if one is Action.NEW else (source,)) for one in actions)
+        return self.plan(choices, source if head else None, replays)
 
-def make_space(materials: Materials, state: State, actions: Iterable[Action] = Action) -> Space:
+
+def make_space(materials: Materials, state: State, actions: Iterable[Action] = ACTIONS) -> Space:
     def possible(shape: StageShape) -> Callable[[Action], bool]:
         needs = {Action.NEW: 0, Action.FUSE: 2}
         # The paper's adapter is a 1x1 convolution.
@@ -48,33 +80,36 @@ def make_space(materials: Materials, state: State, actions: Iterable[Action] = A
 
     backbone, classes = backbone_of(materials.architecture), set(materials.classes)
     steps = tuple(
-        Step(tuple(filter(possible(shape), actions)), shape.parameters / backbone.parameters)
+        Step(
+            tuple(filter(possible(shape), actions)),
+            shape.parameters / backbone.parameters,
+            shape.convolutional,
+        )
         for shape in backbone.shapes[backbone.locked_depth :]
     )
     heads = frozenset(s.name for s in materials.sources if s.head and classes & {*s.head.classes})
     return Space(steps=steps, state=state, heads=heads, locked=backbone.locked_depth)
 
 
-def default_plans(space: Space, backbone: Backbone, replayed: tuple[str, ...] = ()) -> list[Plan]:
-    """The first is the incumbent, which any other plan has to beat.
+def fixed_plan(space: Space) -> Plan:
+    """The agent's rival in benchmarks: the one plan that does best over its whole table."""
+    if not space.state:
+        return space.uniform(Choice(Action.NEW))
+    name = min(space.state, key=lambda name: space.state[name].probes[-1:])
+    reused = [Action.REUSE] * len(space.steps)
+    return space.taking(name, reused, space.is_alike(name), name in space.lenders)
 
-    `replayed` names the tasks whose exemplars the incumbent trains on too.
+
+def head_plans(space: Space) -> list[Plan]:
+    """On a pretrained network, where most sources have the same layers and differ in their heads.
+
+    The first learns alone, and any other has to beat it.
     """
-
-    def taking(name: str, actions: Iterable[Action]) -> Plan:
-        choices = (Choice(action, (name,)) for action in actions)
-        return space.plan(choices, name if space.is_alike(name) else None)
-
-    state, usual = space.state, backbone.default_actions()
-    if space.locked:  # Most sources have the same layers here, and differ only in their heads.
-        best_layers = max([PRETRAINED, *state], key=lambda name: state[name].probe)
-        best_head = sorted(filter(space.is_alike, state), key=lambda name: -state[name].head)[:1]
-        return [taking(name, usual[0]) for name in (PRETRAINED, best_layers, *best_head)]
-    nearest = sorted(state, key=lambda n: -state[n].probe - _PROBE_NOISE * state[n].latest)[:1]
-    plans = [taking(name, actions) for name in nearest for actions in usual]
-    plans += [taking(name, usual[0]) for name in state if state[name].latest]
-    replaying = [replace(plan, lenders=replayed) for plan in plans[:1]]
-    return [*replaying, *plans, space.uniform(Choice(Action.NEW))]
+    state, shared = space.state, [Action.SHARE] * len(space.steps)
+    best_layers = min([PRETRAINED, *state], key=lambda name: state[name].probes[-1:])
+    best_head = sorted(filter(space.is_alike, state), key=lambda name: -state[name].head)[:1]
+    names = PRETRAINED, best_layers, *best_head
+    return [space.taking(name, shared, space.is_alike(name)) for name in names]
 
 
 def with_adapters(plan: Plan, locked: int) -> Plan:

@@ -1,33 +1,23 @@
-"""The agent: an LSTM that builds plans, and its training by REINFORCE.
+"""The agent: a policy at work on one task."""
 
-It scores a source from that source's own features, so one agent serves any number of tasks.
-Its output layers start at zero, and leave a prior that learning then corrects.
-"""
-
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import torch
-from torch import Tensor, nn
 
-from bns.core.plan import Action, Choice, Plan
+from bns.core.plan import Plan
 from bns.search.actions import Space
-from bns.search.state import Similarity
-from bns.training.hardware import seeded
+from bns.search.observation import as_decisions, as_plan, observe
+from bns.search.policy import Policy, listed_loss, policy_loss
 
-_ACTIONS = tuple(Action)
-_FEATURES = len(fields(Similarity))
-_HIDDEN = 32
 _RATE = 0.01
 """The paper has 1e-4 and 200 updates a task; here a task has a few."""
-
-_ACTION_PRIOR = {Action.NEW: -2.0, Action.FUSE: -2.0, Action.ADAPT: -2.0}
-_SOURCE_PRIOR = Similarity(cosine=0.5, probe=1.5)
-_STAY_PRIOR = 3.0
-"""Layers from unrelated networks seldom fit together."""
-_MASK_PRIOR = -2.0
-"""The priors are logits. They favour taking layers whole from the source with the best probe."""
+_DRAWS = 512
+"""Enough to meet every plan that is likely."""
+_DOUBT = 0.8
+"""At the usual effort, a plan is tried too if it is at least this likely beside the first."""
+_LESSON_RATE, _LESSON_IMAGES = 0.1, 500
+"""A task with this many held-out images teaches a trained policy in full."""
 
 
 class Sampler(Protocol):
@@ -37,82 +27,21 @@ class Sampler(Protocol):
         """Hears what the plans of the last sample earned."""
 
 
-class Policy(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.embed_choice = nn.Embedding(2 * len(_ACTIONS) + 1, _HIDDEN, padding_idx=0)
-        self.embed_source = nn.Linear(2 * _FEATURES, _HIDDEN)
-        self.lstm = nn.LSTMCell(2 * _HIDDEN + 2, _HIDDEN)
-        self.action = _biased([_ACTION_PRIOR.get(action, 0.0) for action in _ACTIONS])
-        self.pointer = _biased([*_SOURCE_PRIOR.features(), *[0.0] * _FEATURES, _STAY_PRIOR])
-        self.mask = _biased([0.0, _MASK_PRIOR])
-        self.inherit = _biased([0.0, 1.0])
-
-    def sample(self, space: Space, generator: torch.Generator) -> tuple[Plan, Tensor]:
-        """One episode: a plan, and the logarithm of its probability."""
-        log_probabilities = []
-
-        def draw(logits: Tensor) -> int:
-            index = int(torch.multinomial(logits.detach().softmax(0), 1, generator=generator))
-            log_probabilities.append(logits.log_softmax(0)[index])
-            return index
-
-        names = tuple(space.state)
-        state_KF = _state(space)
-        sources_KH = self.embed_source(state_KF).tanh()
-        context_H = sources_KH.sum(0) / max(1, len(names))
-        previous_H = self.embed_choice.weight[0]
-        memory, source, choices = None, None, []
-        for depth, step in enumerate(space.steps):
-            where_2 = torch.tensor([depth / len(space.steps), step.share])
-            memory = self.lstm(torch.cat([context_H, previous_H, where_2]), memory)
-            hidden_H = memory[0]
-            offered = [_ACTIONS.index(action) for action in step.actions]
-            action = step.actions[draw(self.action(hidden_H)[offered])]
-            taken: tuple[str, ...] = names if action is Action.FUSE else ()
-            if action not in (Action.NEW, Action.FUSE):
-                stay_K1 = torch.tensor([[float(k == source)] for k in range(len(names))])
-                source = draw(torch.cat([state_KF, stay_K1], 1) @ self.pointer(hidden_H))
-                taken, context_H = (names[source],), sources_KH[source]
-            masked = draw(self.mask(hidden_H))
-            choices.append(Choice(action, taken, bool(masked)))
-            previous_H = self.embed_choice.weight[1 + 2 * _ACTIONS.index(action) + masked]
-        head = None
-        if source is not None and names[source] in space.heads:
-            memory = self.lstm(torch.cat([context_H, previous_H, torch.tensor([1.0, 0.0])]), memory)
-            head = names[source] if draw(self.inherit(memory[0])) else None
-        return space.plan(choices, head), torch.stack(log_probabilities).sum()
-
-
-def new_policy(*, priors: bool = True, seed: int = 0) -> Policy:
-    """Without its priors, a policy starts by drawing every choice evenly."""
-    with seeded(seed):
-        policy = Policy()
-    for layer in () if priors else (policy.action, policy.pointer, policy.mask, policy.inherit):
-        nn.init.zeros_(layer.bias)
-    return policy
-
-
-def policy_loss(log_probabilities_E: Tensor, rewards_E: Tensor) -> Tensor:
-    """Eq. 8, REINFORCE, over E episodes."""
-    return -(rewards_E.float() * log_probabilities_E).mean()
-
-
 class Agent:
-    """A policy at work on one task. At a rate of 0 it only samples."""
+    """At a rate of 0 it only samples."""
 
     def __init__(
         self, policy: Policy, space: Space, seed: int, rate: float = _RATE, baseline: bool = True
     ) -> None:
         self._policy, self._space, self._baseline = policy, space, baseline
-        self._generator = torch.Generator().manual_seed(seed)
+        self._seen, self._generator = observe(space), torch.Generator().manual_seed(seed)
         self._optimiser = torch.optim.Adam(policy.parameters(), rate)
         self._rewards: list[float] = []
 
     def sample(self, count: int) -> list[Plan]:
-        episodes = [self._policy.sample(self._space, self._generator) for _ in range(count)]
-        plans, self._log_probabilities = zip(*episodes, strict=True)
-        return list(plans)
+        seen, space = self._seen.repeated(count), self._space
+        decisions_ET, self._log_probabilities_E = self._policy(seen, self._generator, space.mixes)
+        return [as_plan(space, row) for row in decisions_ET.tolist()]
 
     def reinforce(self, rewards: Sequence[float]) -> None:
         """The baseline and the scale are those of the task's rewards so far: all can be near 1."""
@@ -122,21 +51,33 @@ class Agent:
         if self._baseline:
             rewards_E = (rewards_E - known.mean()) / (known.std(correction=0) + 1e-9)
         self._optimiser.zero_grad()
-        policy_loss(torch.stack(self._log_probabilities), rewards_E).backward()
+        policy_loss(self._log_probabilities_E, rewards_E).backward()
         self._optimiser.step()
 
+    @torch.no_grad()
+    def ranked(self) -> dict[Plan, float]:
+        """The likely plans with their probabilities, from the most likely on."""
+        plans = list(dict.fromkeys(self.sample(_DRAWS)))
+        pairs = zip(plans, self._log_probabilities(plans).exp().tolist(), strict=True)
+        return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
-def _state(space: Space) -> Tensor:
-    """Each source's features twice: beside the other sources', and on a fixed scale."""
-    rows = [one.features() for one in space.state.values()]
-    raw_KF = torch.tensor(rows).reshape(-1, _FEATURES)
-    centred_KF = raw_KF - raw_KF.mean(0)
-    relative_KF = centred_KF / (centred_KF.square().mean(0).sqrt() + 0.01)
-    return torch.cat([relative_KF, raw_KF.asinh()], 1)
+    def propose(self, effort: float) -> dict[Plan, float]:
+        """The most likely plan, and then any that it is not sure to beat."""
+        ranked = self.ranked()
+        least = max(ranked.values()) * _DOUBT / max(1, effort) ** 2
+        return dict(
+            [pair for pair in ranked.items() if pair[1] >= least][: 1 + max(1, int(effort))]
+        )
 
+    def learn(self, rewards: Mapping[Plan, float], images: int) -> None:
+        """From plans that were judged on this many images."""
+        log_p_E = self._log_probabilities(list(rewards))
+        rewards_E = torch.tensor(list(rewards.values()))
+        self._policy.zero_grad()
+        listed_loss(log_p_E, rewards_E, torch.zeros(len(rewards), dtype=torch.long)).backward()
+        rate = _LESSON_RATE * min(1, images / _LESSON_IMAGES)
+        torch.optim.SGD(self._policy.parameters(), rate).step()
 
-def _biased(prior: Sequence[float]) -> nn.Linear:
-    layer = nn.Linear(_HIDDEN, len(prior))
-    nn.init.zeros_(layer.weight)
-    layer.bias = nn.Parameter(torch.tensor(prior))
-    return layer
+    def _log_probabilities(self, plans: Sequence[Plan]) -> torch.Tensor:
+        decisions_ET = torch.tensor([as_decisions(self._space, plan) for plan in plans])
+        return self._policy(self._seen.repeated(len(plans)), decisions_ET)[1]

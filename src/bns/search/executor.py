@@ -14,7 +14,17 @@ from bns.core.route import Arrays, Digest, Route
 from bns.search.trainer import Trainer
 from bns.search.trial import Outcome, Report, Trial
 
-_ARRAYS = ("rows_N", "targets_N", "logits_NC", "mirrored_NC")
+_ARRAYS = ("rows_N", "targets_N", "logits_NC")
+
+
+class _Facts(msgspec.Struct):
+    flipped: bool
+    scale: float | None
+    """JSON has no NaN, which is the scale of a training that diverged."""
+    added: int
+    retained: tuple[float, ...]
+    seconds: float
+    route: Route | None
 
 
 class Journal(Protocol):
@@ -68,7 +78,7 @@ class Executor:
 
 
 def _encode(outcome: Outcome) -> Arrays:
-    facts = outcome.scale, outcome.added, outcome.retained, outcome.seconds, outcome.route
+    facts = {name: getattr(outcome, name) for name in _Facts.__struct_fields__}
     arrays: Arrays = {name: getattr(outcome, name) for name in _ARRAYS}
     for digest, weights in outcome.fresh.items():
         arrays |= {f"{digest}/{name}": array for name, array in weights.items()}
@@ -76,13 +86,9 @@ def _encode(outcome: Outcome) -> Arrays:
 
 
 def _decode(arrays: Arrays) -> Outcome:
-    kinds = tuple[float | None, int, tuple[float, ...], float, Route | None]
-    scale, added, retained, seconds, route = msgspec.json.decode(arrays["facts"].data, type=kinds)
+    facts = msgspec.structs.asdict(msgspec.json.decode(arrays["facts"].data, type=_Facts))
     fresh: dict[Digest, Arrays] = {}
     for digest, _, name in (key.partition("/") for key in arrays if "/" in key):
         fresh.setdefault(digest, {})[name] = arrays[f"{digest}/{name}"]
-    rows_N, targets_N, logits_NC, mirrored_NC = (arrays[name] for name in _ARRAYS)
-    scale = scale or 1.0  # JSON has no NaN, which is the scale of a training that diverged.
-    return Outcome(
-        rows_N, targets_N, logits_NC, mirrored_NC, scale, added, retained, seconds, route, fresh
-    )
+    facts |= {name: arrays[name] for name in _ARRAYS} | {"scale": facts["scale"] or 1.0}
+    return Outcome(**facts, fresh=fresh)

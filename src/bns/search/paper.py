@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bns.core.plan import Action, Choice, Plan, Source
+from bns.core.plan import Action, Choice, Materials, Plan, Source
 from bns.core.route import Route
-from bns.search.actions import Space
+from bns.core.schedule import COMPARE, TRY, Rung, Schedule
+from bns.search.actions import Space, make_space
+from bns.search.observation import ALL_ACTIONS
+from bns.search.policy import Policy, new_policy
 from bns.search.reward import Comparison, Result, Reward
+from bns.search.state import State
 from bns.search.trial import Outcome
 from bns.training.recipe import Recipe
 
@@ -25,8 +29,26 @@ def trunk_of(name: str, route: Route) -> Source:
     return Source(name, tuple(replace(one, adapter=None, gate=None) for one in route.layers), None)
 
 
+def space(materials: Materials, state: State) -> Space:
+    return replace(make_space(materials, state, ACTIONS), mixes=True)
+
+
+def first_policy() -> Policy:
+    """With few updates a task, it needs priors: unmasked reuse of one similar source."""
+    policy = new_policy()
+    policy.action.bias.data[ALL_ACTIONS.index(Action.REUSE)] = 2.0
+    policy.pointer.bias.data[[0, -1]] = 3.0
+    policy.mask.bias.data[1] = -2.0
+    return policy
+
+
 def recipe(usual: Recipe) -> Recipe:
     return replace(usual, rate=usual.rate * _PACE, sparsity=_SPARSITY)
+
+
+def schedule(effort: float) -> Schedule:
+    trying = replace(TRY, keep=3, updates=max(1, round(3 * min(effort, 1))), episodes=4)
+    return trying, replace(COMPARE, keep=1), Rung("training")
 
 
 def default_plans(space: Space) -> list[Plan]:

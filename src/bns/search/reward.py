@@ -7,10 +7,10 @@ import numpy as np
 
 from bns.core.plan import Plan
 from bns.search.trial import Outcome
-from bns.training.objective import Floats, Objective, logit_scale
+from bns.training.objective import Floats, Objective, logit_scale, mean_cost
 from bns.training.recipe import Recipe
 
-_SIZE_PRICE = 0.05
+SIZE_PRICE = 0.05
 """At a thrift of 1, a whole new network must lower the cost by this share."""
 
 
@@ -50,18 +50,15 @@ class Reward:
     objective: Objective
     price: float = 0.0
     """Of each added parameter, as a share of the cost."""
-    z: float = 1.0
-    """Held-out sets can be tiny, so a challenger must lead by this many standard errors."""
 
     @staticmethod
     def at_thrift(objective: Objective, thrift: float, network_parameters: int) -> "Reward":
-        return Reward(objective, thrift * _SIZE_PRICE / network_parameters)
+        return Reward(objective, thrift * SIZE_PRICE / network_parameters)
 
     def __call__(self, outcome: Outcome) -> float:
         """What the agent learns from. The logarithm gives size one price at 60% and at 99.9%."""
-        answers = outcome.logits_NC, outcome.targets_N
-        costs_N = self.objective.costs(*answers, self.objective.calibrate(*answers))
-        return -math.log(_level(costs_N)) - self.price * outcome.added
+        level = self.objective.level(outcome.logits_NC, outcome.targets_N)
+        return -math.log(level) - self.price * outcome.added
 
     def compare(self, challenger: Result, incumbent: Result) -> Comparison:
         new, old = challenger.outcome, incumbent.outcome
@@ -74,13 +71,9 @@ class Reward:
             np.concatenate(pair), np.concatenate([targets_M] * 2)
         )
         after_M, before_M = (self.objective.costs(x_MC, targets_M, temperature) for x_MC in pair)
-        charge = self.price * (new.added - old.added) * _level(before_M)
+        charge = self.price * (new.added - old.added) * mean_cost(before_M)
         return Comparison(before_M - after_M - charge)
 
     def beats(self, challenger: Result, incumbent: Result) -> bool:
-        return self.compare(challenger, incumbent).exceeds(self.z)
-
-
-def _level(costs_N: Floats) -> float:
-    """The mean, with half a mistake added: differences far below one say nothing."""
-    return float(costs_N.sum() + 0.5) / max(1, len(costs_N))
+        """Held-out sets can be tiny, so a challenger must lead by a standard error."""
+        return self.compare(challenger, incumbent).exceeds(1)

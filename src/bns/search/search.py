@@ -15,7 +15,7 @@ from bns.core.seeds import derive_seed
 from bns.search.actions import with_adapters
 from bns.search.agent import Sampler
 from bns.search.executor import Executor
-from bns.search.reward import Comparison, Result, Reward
+from bns.search.reward import Result, Reward
 from bns.search.state import State
 from bns.search.trial import Outcome, Trial
 from bns.training.budget import Budget
@@ -44,22 +44,29 @@ class Search:
 
     def __post_init__(self) -> None:
         self.attempts: list[Attempt] = []
-        self.incumbent: Result | None = None
-        """The first plan's result in the first final rung."""
+        self.finalists: list[Result] = []
+        """The given plans' results in the final rungs, from the incumbent on."""
         self._data, self._backbone = self.executor.trainer.data, self.executor.trainer.backbone
         self._began, self._done, self._planned = time.monotonic(), 0.0, 1.0
 
     def run(
-        self, plans: Sequence[Plan], schedule: Schedule, sampler: Sampler | None = None
+        self,
+        plans: Sequence[Plan],
+        schedule: Schedule,
+        sampler: Sampler | None = None,
+        best: Result | None = None,
     ) -> Result:
-        """The first plan is the incumbent: it stays in the race until a final rung beats it."""
-        best, plans = None, list(dict.fromkeys(plans))
+        """The first plan is the incumbent: it stays in the race until a final rung beats it.
+
+        `best` is the winner of an earlier run.
+        """
+        plans = list(dict.fromkeys(plans))
         for number, rung in enumerate(schedule):
-            if best and rung.adds:
-                if not self._may_gain(best, rung):
+            if best and rung.adapts:
+                answers = best.outcome.logits_NC, best.outcome.targets_N
+                if self._data.objective.mistakes(*answers) < _FEWEST_MISTAKES:
                     break
-                locked = self._backbone.locked_depth
-                plans = [best.plan if rung.adds == "flips" else with_adapters(best.plan, locked)]
+                plans = [with_adapters(best.plan, self._backbone.locked_depth)]
             if self._skips(rung, len(plans), best, sampler):
                 continue
             while len(plans) > 1 and not self._affords(*[rung.share] * len(plans)):
@@ -67,8 +74,8 @@ class Search:
 
             self._plan_progress(schedule[number:], len(plans))
             results = self._train(rung, plans)
-            if rung.final and results:
-                self.incumbent = self.incumbent or results[0]
+            if rung.final:
+                self.finalists += results
             for _ in range(rung.updates):
                 if sampler and self._affords(1, *[rung.share] * rung.episodes):
                     proposed = self._train(rung, sampler.sample(rung.episodes))
@@ -118,32 +125,17 @@ class Search:
         best = list(dict.fromkeys(result.plan for result in ranked))[:keep]
         return list(dict.fromkeys([results[0].plan, *best]))
 
-    def _may_gain(self, best: Result, rung: Rung) -> bool:
-        outcome, objective = best.outcome, self._data.objective
-        if rung.adds == "adapters":
-            return objective.mistakes(outcome.logits_NC, outcome.targets_N) >= _FEWEST_MISTAKES
-        if not len(outcome.mirrored_NC):
-            return False
-        # If a network that never saw a mirror image answers them as well as the originals, left
-        # and right mean nothing in this task, and flips are free data.
-        temperature = objective.calibrate(outcome.logits_NC, outcome.targets_N)
-        plain_N = objective.costs(outcome.logits_NC, outcome.targets_N, temperature)
-        mirrored_N = objective.costs(outcome.mirrored_NC, outcome.targets_N, temperature)
-        harm = Comparison(mirrored_N - plain_N)
-        # The noise of a few images would excuse anything. A tenth of a mistake is no harm.
-        return bool(harm.gain <= min(2 * harm.error, plain_N.mean() / 2) + 0.1 / len(plain_N))
-
     def _train(self, rung: Rung, plans: Sequence[Plan]) -> list[Result]:
         full, rows = self.full, self.full.rows
-        recipe = full.recipe.with_flips() if rung.adds == "flips" else full.recipe
+        recipe = full.recipe
         if not rung.final:  # Fewer epochs first, down to two, and then fewer images.
             rows = min(
                 rows, _ROW_STEP * math.ceil(rung.share * recipe.epochs * rows / 2 / _ROW_STEP)
             )
         if any(plan.trains_layers for plan in plans):  # A head alone is cheap at any length.
             recipe = recipe.with_epochs(rung.share * recipe.epochs * full.rows / rows)
-        # A finalist also answers the mirror images.
-        seconds = self.budget.spare(trials=2 * len(plans)) / max(1, len(plans))
+        # A finalist also takes the mirror test.
+        seconds = self.budget.spare(trials=3 * len(plans)) / max(1, len(plans))
         trials = [
             replace(
                 full,
@@ -154,13 +146,15 @@ class Search:
                 seed=derive_seed(full.seed, rung.name),
                 seconds=max(0.0, seconds) if rung.final and seconds < math.inf else None,
                 final=rung.final,
+                tries_flips=full.tries_flips and rung.final,
                 fold=None if rung.final or len(self._data.held_out) else (0, _HEAD_FOLDS),
             )
             for plan in plans
         ]
         results = []
         for trial, outcome in zip(trials, self._run(rung.name, trials, rung.share), strict=True):
-            result = Result(trial.plan, trial.recipe, outcome)
+            recipe = trial.recipe.with_flips() if outcome.flipped else trial.recipe
+            result = Result(trial.plan, recipe, outcome)
             few = len(self._data.held_out) < _ENOUGH_TO_CHOOSE
             wanted = rung.folds and few and not self._is_cross_validated(outcome)
             if wanted and self._affords(rung.folds):
@@ -171,7 +165,7 @@ class Search:
 
     def _cross_validate(self, result: Result, folds: int, share: float) -> Result:
         recipe = result.recipe.with_epochs(share * result.recipe.epochs)
-        trial = replace(self.full, plan=result.plan, recipe=recipe, old_tasks=())
+        trial = replace(self.full, plan=result.plan, recipe=recipe, tries_flips=False, old_tasks=())
         trials = [
             replace(trial, fold=(fold, folds))
             for fold in range(folds)

@@ -1,7 +1,7 @@
 """The state: what the agent knows about each source that the new task could take layers from."""
 
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,8 +10,8 @@ from scipy.special import rel_entr, softmax
 
 from bns.core.images import Images
 from bns.core.plan import Source
-from bns.networks.heads import leave_one_out_accuracy
-from bns.search.trainer import Trainer
+from bns.networks.heads import leave_one_out
+from bns.search.trainer import Trainer, shrunk
 from bns.training.hardware import place
 from bns.training.inference import infer
 from bns.training.objective import Floats
@@ -23,6 +23,7 @@ _SHORTLIST = 4
 """Each source costs a pass over the images, so a model of many tasks offers only this many."""
 _EMBEDDED_IMAGES, _PROBED_IMAGES = 64, 512
 """Enough to rank the sources, whatever the task's size."""
+_PROBE_PENALTY, _PROBE_LOGIT = 0.3, 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,22 +33,34 @@ class Similarity:
     cosine: float = 0.0
     divergence: float = 0.0
     distance: float = 0.0
-    probe: float = 0.0
-    """Leave-one-out accuracy of a ridge classifier on its features."""
+    probes: tuple[float, ...] = ()
+    """The cost of a ridge classifier on each of its layers' outputs. The last is the trunk's."""
     head: float = 0.0
     """How far its own head is from guessing (0) towards always right (1) on the new images."""
-    latest: float = 0.0
+    experience: int = 0
+    """How many images it and its ancestors have learned from."""
+    latest: bool = False
 
     @property
     def same_classes(self) -> bool:
         """Equal class names can mean different things. Well above chance, they mean the same."""
         return self.head > 0.25
 
-    def features(self) -> tuple[float, ...]:
-        return astuple(self)
-
 
 State = Mapping[str, Similarity]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What the agent knows of the new task itself."""
+
+    images: int = 1
+    classes: int = 2
+    steps: int = 1
+    """Of a full training."""
+    thrift: float = 1.0
+    probe: float | None = None
+    """The cost of a ridge classifier on its pixels, which the sources' probes compare with."""
 
 
 def task_embedding(encoder: torch.nn.Module, held_out: Images, device: torch.device) -> Floats:
@@ -74,15 +87,25 @@ def shortlist(new_F: Floats, embeddings: Mapping[str, Floats], measures: Measure
     state = {name: similarity(new_F, old_F, measures) for name, old_F in embeddings.items()}
     latest, its = state.popitem()
     nearest = sorted(state, key=lambda name: state[name].cosine)[::-1][: _SHORTLIST - 1]
-    return {latest: replace(its, latest=1.0)} | {name: state[name] for name in nearest}
+    return {latest: replace(its, latest=True)} | {name: state[name] for name in nearest}
 
 
-def probe_accuracy(trainer: Trainer, source: Source) -> float:
-    """On the training images, which outnumber the held-out ones."""
-    targets_N = trainer.targets_N[:_PROBED_IMAGES]
-    weights_N = trainer.data.objective.image_weights(targets_N.cpu().numpy())
-    features_NF = trainer.features(source.layers, _PROBED_IMAGES)
-    return leave_one_out_accuracy(features_NF, targets_N, torch.from_numpy(weights_N))
+def probes(trainer: Trainer, source: Source) -> tuple[float, ...]:
+    """They show the depth at which a source's layers stop fitting."""
+    return tuple(_probe(trainer, x) for x in trainer.stage_features(source.layers, _PROBED_IMAGES))
+
+
+def pixel_probe(trainer: Trainer) -> float:
+    pixels = torch.tensor(trainer.data.train.pixels[:_PROBED_IMAGES])
+    return _probe(trainer, shrunk(pixels.float(), side=16))
+
+
+def _probe(trainer: Trainer, features_NF: torch.Tensor) -> float:
+    """By leave-one-out on the training images, which outnumber the held-out ones."""
+    objective, targets_N = trainer.data.objective, trainer.data.targets_N[: len(features_NF)]
+    y_NC = targets_N - 0.5 if objective.multi_label else np.eye(len(objective.classes))[targets_N]
+    answers_NC = leave_one_out(features_NF, torch.from_numpy(y_NC), _PROBE_PENALTY).numpy()
+    return objective.level(_PROBE_LOGIT * answers_NC, targets_N)
 
 
 def head_skill(trainer: Trainer, source: Source) -> float:

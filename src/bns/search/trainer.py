@@ -1,5 +1,6 @@
 """Runs trials: builds each candidate, trains it, and has it answer the images that judge it."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -21,8 +22,10 @@ from bns.networks.cross_fit import cross_fit, over_rows
 from bns.networks.gate import Gate, Protection, anneal_after
 from bns.networks.heads import LinearHead, load_head
 from bns.networks.network import Network, Position, Trunk, is_trained
-from bns.networks.patch_head import MEMBERS, PatchHead, widths
+from bns.networks.patch_head import MEMBERS, PatchHead
 from bns.networks.state import arrays_of
+from bns.search.mirror import flips_are_harmless
+from bns.search.reading import KeptFeatures, Reader, read_through
 from bns.search.trial import Outcome, Report, TaskData, Trial
 from bns.training.anchor import Anchor
 from bns.training.batches import as_input, batches, chunk_rows, chunks
@@ -42,32 +45,11 @@ _VIEWS = 8
 _REPLAYED_PER_OWN = 3
 """So that the task's own images are never swamped."""
 _STEPS_TO_SETTLE = 40
-"""Batch normalisation's running statistics lag this far. A fold's training can be shorter."""
+"""Batch normalisation's running statistics lag this far. A training can be shorter."""
 _SCALE_IMAGES = 64
 """Enough to measure the spread of a network's logits."""
 
 Inputs = Callable[[View], Tensor]
-
-
-class Reader:
-    """Runs a frozen trunk for a patch head. Its features are large, so they wait on the CPU in half
-    precision."""
-
-    def __init__(
-        self,
-        architecture: Architecture,
-        layers: Sequence[Layer],
-        reads: Sequence[int],
-        lookup: Lookup,
-        device: torch.device,
-    ) -> None:
-        self._trunk = place(Trunk(load_trunk(architecture, layers, lookup), reads), device).eval()
-        self._device = device
-
-    @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Tensor:
-        with mixed_precision(self._device):
-            return self._trunk(as_input(pixels.to(self._device))).half().cpu()
 
 
 class Trainer:
@@ -82,6 +64,7 @@ class Trainer:
         self._weights_C = self._put(data.objective.weights_C.astype(np.float32))
         self._features = Features(self.backbone.locked_depth)
         self._old_tasks: dict[tuple[str, Route], tuple[Network, Tensor, Tensor]] = {}
+        self.kept: KeptFeatures | None = None
         self.on_reading: Report | None = None
         """Hears how far a pass of a pretrained network over the training images has come."""
 
@@ -94,6 +77,18 @@ class Trainer:
             return over_rows(torch.clone, read_NF).to(self.device)
         outputs = self._features.outputs(self._trunk(layers), layers, pixels, View(side))
         return outputs.reshape(-1, width).float().to(self.device)
+
+    @torch.no_grad()
+    def stage_features(self, layers: Sequence[Layer], rows: int) -> list[Tensor]:
+        """Each layer's outputs on the first training images, with maps shrunk to 4 by 4."""
+        if not self.backbone.cheap:  # Its last outputs are at hand, and the others are not.
+            return [self.features(layers, rows)]
+        trunk = Trunk(self._trunk(layers), range(len(layers) - 1)).eval()
+        pieces = []
+        for chunk in chunks(self._pixels["train"][:rows], self.backbone.architecture.size):
+            with mixed_precision(self.device):
+                pieces.append([*map(shrunk, trunk.outputs(as_input(chunk)))])
+        return [torch.cat(depth) for depth in zip(*pieces, strict=True)]
 
     def logits(
         self, layers: Sequence[Layer], head: Head, rows: int | None, side: str = "train"
@@ -127,10 +122,7 @@ class Trainer:
         """It is judged on the training images too, each by the parts that left it out."""
         data, plan, materials = self.data, trial.plan, trial.materials
         layers = tuple(materials.layers(c, depth)[0] for depth, c in enumerate(plan.choices))
-        with torch.no_grad():
-            blank = self.backbone.blank_image().to(self.device)
-            sizes = widths(*Trunk(self._trunk(layers), reads).eval().outputs(blank))
-        head = PatchHead(*sizes, len(materials.classes))
+        head = PatchHead(*self.backbone.widths(reads), len(materials.classes))
         if parent:
             head.inherit(materials.classes, parent, self.lookup)
         seen_N = data.seen.get(plan.head_source or "", np.zeros(len(data.targets_N), bool))
@@ -146,8 +138,12 @@ class Trainer:
 
         folds = [None, *((fold, MEMBERS) for fold in range(MEMBERS))]
         rows = np.concatenate([data.rows(plan, fold)[1] for fold in folds])
-        if data.bias_C is not None:
-            shift_C = data.bias_C - class_bias(logits_NC.numpy()[rows], data.targets_N[rows])
+        if not (parent or data.objective.multi_label):
+            answers = logits_NC.numpy()[rows], data.targets_N[rows]
+            kept_C = data.bias_C
+            shift_C = (
+                data.objective.lifts(*answers) if kept_C is None else kept_C - class_bias(*answers)
+            )
             logits_NC += torch.from_numpy(shift_C)
             head.cpu().pooled.bias.data += torch.from_numpy(shift_C)
         weights = name_weights(arrays := arrays_of(head))
@@ -165,7 +161,9 @@ class Trainer:
         taught, judges = self.data.rows(plan, trial.fold)
         taught_R = self._put(taught[: trial.rows])
         for_sgd = trial.recipe.optimiser == "sgd"
-        network = build_network(plan, materials, self.lookup, for_sgd=for_sgd)
+        network = build_network(
+            plan, materials, self.lookup, for_sgd=for_sgd, restandardises=trial.restandardises
+        )
         if trial.protects:  # Under half-closed gates, a head of zeros passes too little gradient.
             cast(LinearHead, network.head).reset_parameters()
         network = place(network, self.device)
@@ -178,22 +176,21 @@ class Trainer:
             targets_R = self.targets_N[taught_R]
             assert isinstance(top.head, LinearHead)
             top.head.fit(features_RF, targets_R, self._weights_C, head_fit[0], margins_C)
-        if plan.trains_layers:
-            self._train(network, top, inputs, taught_R, protection, trial, report)
+        flipped = plan.trains_layers and self._train(
+            network, top, inputs, taught_R, protection, trial, report
+        )
 
         side, first = ("train", 0) if trial.fold else ("held out", len(self.data.train))
         outcome = Outcome(
             rows_N=judges,
             targets_N=self.data.targets_N[judges],
             logits_NC=self._logits(top, inputs(View(side)), judges - first),
+            flipped=flipped,
             added=sum(p.numel() for p in network.parameters() if p.requires_grad),
         )
         if trial.final or trial.fold:
             sample_NC = self._logits(top, inputs(View("train")), taught[:_SCALE_IMAGES])
             outcome = replace(outcome, scale=logit_scale(sample_NC))
-        if trial.final and plan.trains_layers and trial.recipe.augmentation:
-            mirrored = self._logits(network, self._pixels[side].flip(-1), judges - first)
-            outcome = replace(outcome, mirrored_NC=mirrored)
         if trial.old_tasks:
             accuracies_T = torch.stack([self._retained(old, network) for old in trial.old_tasks])
             outcome = replace(outcome, retained=tuple(accuracies_T.tolist()))
@@ -211,9 +208,11 @@ class Trainer:
         """A patch head's features."""
         if not len(pixels := self._pixels[side]):
             return torch.empty(0, self.backbone.shapes[-1].outputs)
-        pieces = self._run_reader(layers, reads, chunks(pixels, pixels.shape[-1]))
+        name, run = (tuple(layers), reads), partial(self._run_reader, layers, reads)
+        pieces = run(chunks(pixels, pixels.shape[-1]))
         heard = self.on_reading if side == "train" else None
-        name = tuple(layers), reads
+        if self.kept is not None and side == "train":
+            pieces = read_through(self.kept, self.data.train, name, self.device, run)
         return self._features.assembled(name, View(side), len(pixels), pieces, heard)
 
     def _run_reader(
@@ -232,8 +231,11 @@ class Trainer:
         protection: Protection,
         trial: Trial,
         report: Report,
-    ) -> None:
-        """Eq. 7: the cross-entropy, and an anchor on the layers that were reused or fused."""
+    ) -> bool:
+        """Eq. 7: the cross-entropy, and an anchor on the layers that were reused or fused.
+
+        Tells whether it took up flips on the way.
+        """
         recipe, targets_N, own = trial.recipe, self.targets_N, len(rows_R)
         if trial.plan.lenders and self.data.replayed:
             # More images for fewer epochs, so that replay costs no time.
@@ -253,9 +255,27 @@ class Trainer:
         anchor = Anchor(anchored, recipe.anchor)
         gates = [part for part in top.modules() if isinstance(part, Gate) and is_trained(part)]
 
-        def inputs_of_epoch(epoch: int) -> Tensor:
-            number = epoch % _VIEWS if recipe.augmentation else 0
-            return inputs(View("train", recipe.augmentation, number))
+        def epochs(first: int, stop: int) -> Iterator[tuple[Tensor, Tensor]]:
+            def inputs_of_epoch(epoch: int) -> Tensor:
+                number = (first + epoch) % _VIEWS if recipe.augmentation else 0
+                return inputs(View("train", recipe.augmentation, number))
+
+            return batches(inputs_of_epoch, targets_N, replace(recipe, epochs=stop - first), rows_R)
+
+        def settle(steps_done: int) -> None:
+            if steps_done < _STEPS_TO_SETTLE and not trial.protects:
+                _measure_statistics(top, (x for x, _ in epochs(0, 1)))
+
+        def stream() -> Iterator[tuple[Tensor, Tensor]]:
+            nonlocal recipe
+            tested_at = math.ceil(recipe.epochs / 3) if trial.tries_flips else recipe.epochs
+            yield from epochs(0, tested_at)
+            if tested_at < recipe.epochs:
+                settle(tested_at * epoch_steps)
+                if self._passes_mirror_test(network, trial):
+                    recipe = recipe.with_flips()
+                top.train()
+                yield from epochs(tested_at, recipe.epochs)
 
         def loss(x: Tensor, targets: Tensor) -> Tensor:
             error = weighted_cross_entropy(top(x), targets, self._weights_C, recipe.label_smoothing)
@@ -269,10 +289,9 @@ class Trainer:
             anneal_after(step, gates, epoch_steps)
             report((step + 1) / steps)
 
-        stream = batches(inputs_of_epoch, targets_N, recipe, rows_R)
         fit(
             top,
-            stream,
+            stream(),
             recipe,
             steps,
             loss=loss,
@@ -280,9 +299,15 @@ class Trainer:
             after_step=after_step,
             replayable=True,
         )
-        if trial.fold and steps < _STEPS_TO_SETTLE:
-            again = batches(inputs_of_epoch, targets_N, recipe.with_epochs(1), rows_R)
-            _measure_statistics(top, (x for x, _ in again))
+        settle(steps)
+        return recipe.augmentation != trial.recipe.augmentation
+
+    def _passes_mirror_test(self, network: Network, trial: Trial) -> bool:
+        judges, pixels = self.data.rows(trial.plan)[1], self._pixels["held out"]
+        rows = judges - len(self.data.train)
+        plain_NC, mirrored_NC = (self._logits(network, x, rows) for x in (pixels, pixels.flip(-1)))
+        targets_N = self.data.targets_N[judges]
+        return flips_are_harmless(self.data.objective, plain_NC, mirrored_NC, targets_N)
 
     def _cached_depth(self, trial: Trial) -> int:
         """The frozen prefix, if its outputs fit the cache; otherwise it runs in every step."""
@@ -341,13 +366,24 @@ class Trainer:
         return torch.from_numpy(array).to(self.device)
 
 
+def shrunk(x: Tensor, side: int = 4) -> Tensor:
+    """As rows of features."""
+    if x.ndim == 4 and x.shape[-1] > side:
+        x = nn.functional.adaptive_avg_pool2d(x, side)
+    return x.flatten(1).float()
+
+
 @torch.no_grad()
 def _measure_statistics(network: nn.Module, batches: Iterable[Tensor]) -> None:
     """Those of the batch normalisation that is trained, as their mean over the batches."""
     norms = [m for m in network.eval().modules() if isinstance(m, nn.BatchNorm2d) and is_trained(m)]
+    momenta = [norm.momentum for norm in norms]
     for norm in norms:
         norm.train().reset_running_stats()
         norm.momentum = None
     for x in batches if norms else ():
-        network(x)
+        with mixed_precision(x.device):
+            network(x)
+    for norm, momentum in zip(norms, momenta, strict=True):
+        norm.momentum = momentum
     network.eval()

@@ -104,6 +104,11 @@ class Trial:
     """If its training would take longer, it hurries through the schedule."""
     final: bool = False
     """Only a finalist returns its weights."""
+    tries_flips: bool = False
+    """Whether it takes the mirror test, a third of the way through its training."""
+    restandardises: bool = False
+    """Whether a reused first layer takes these images' mean and deviation. With another task's, its
+    inputs can be large enough to wreck the training."""
     protects: bool = False
     """Whether gates claim weights, and masks protect the claimed ones."""
     old_tasks: tuple[tuple[str, Route], ...] = ()
@@ -116,8 +121,8 @@ class Outcome:
     """The images that judge it, of which it was trained on none."""
     targets_N: Targets
     logits_NC: Floats
-    mirrored_NC: Floats = field(default_factory=lambda: np.empty(0))
-    """For their mirror images; empty unless the trial could be repeated with flips."""
+    flipped: bool = False
+    """Whether it passed the mirror test, and was trained with flips from then on."""
     scale: float = 1.0
     """The spread of its logits on images that it was trained on."""
     added: int = 0

@@ -10,11 +10,13 @@ from bns.core.route import Arrays, Digest
 from bns.store.checks import settings_faults, task_faults
 from bns.store.codec import encode_json
 from bns.store.collection import collect, needed_arrays, records_set_aside
+from bns.store.features import FeatureCache
 from bns.store.folder import DiskFullError, Folder
 from bns.store.journal import Journal
-from bns.store.layout import ARRAYS, JOURNAL, MANIFEST, RECORDS, TEMPORARIES, Kind
+from bns.store.layout import ARRAYS, FEATURES, JOURNAL, MANIFEST, RECORDS, TEMPORARIES, Kind
 from bns.store.locks import outwait_readers
 from bns.store.manifest import Manifest
+from bns.store.packs import packed_hashes
 from bns.store.snapshot import Records, Snapshot
 
 READER_PATIENCE_SECONDS = 10.0
@@ -28,6 +30,11 @@ class Change(Snapshot):
     def put(self, arrays: Arrays) -> Digest:
         """Readable at once, and kept if the next commit refers to it."""
         return self._store(ARRAYS, encode_arrays(arrays))
+
+    def features(self, packs: Iterable[Digest]) -> FeatureCache:
+        """All that are kept. Those of these packs' images can be added."""
+        hashes = {pack: packed_hashes(self.arrays(pack)).tolist() for pack in packs}
+        return FeatureCache(self._folder, {one: pack for pack in hashes for one in hashes[pack]})
 
     def commit(
         self,
@@ -82,7 +89,7 @@ class Change(Snapshot):
         An interruption then leaves those tasks listed as damaged, and every other task whole.
         """
         folder = self._folder
-        folder.delete(folder.files(TEMPORARIES, JOURNAL))
+        folder.delete(folder.files(TEMPORARIES, JOURNAL, FEATURES))
         if not outwait_readers(folder, READER_PATIENCE_SECONDS):
             raise ModelError(
                 "The disk is full, and no room can be made while another program is reading "

@@ -4,7 +4,7 @@ from bns.core.errors import DamagedFileError, ModelError
 from bns.core.route import Digest
 from bns.store.folder import Folder
 from bns.store.journal import Journal
-from bns.store.layout import ARRAYS, JOURNAL, RECORDS, SET_ASIDE_PREFIX, TEMPORARIES
+from bns.store.layout import ARRAYS, FEATURES, JOURNAL, RECORDS, SET_ASIDE_PREFIX, TEMPORARIES
 from bns.store.locks import outwait_readers
 from bns.store.manifest import read_manifest
 from bns.store.snapshot import Records, Snapshot, read_record
@@ -50,6 +50,10 @@ def _collect(folder: Folder, known: Records, patience: float, keep_journal: bool
     folder.delete(folder.files(TEMPORARIES, JOURNAL) - journal)
 
     needed, unreadable = needed_arrays(Snapshot(folder, manifest, known))
+    # No reader opens features, so these need not wait.
+    if orphans := [one for one in folder.stems(FEATURES) if one.partition("-")[0] not in needed]:
+        folder.delete(map(FEATURES.file, orphans))
+        folder.sync(FEATURES.directory)
     unlisted = folder.stems(RECORDS) - set(manifest.tasks.values())
     records = {RECORDS.file(one) for one in unlisted if not _stands_in(folder, one, unreadable)}
     arrays = set(map(ARRAYS.file, folder.stems(ARRAYS) - needed))

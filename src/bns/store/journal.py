@@ -1,5 +1,6 @@
 """Outcomes of finished search trials, from which an interrupted command resumes."""
 
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -22,24 +23,27 @@ class Journal:
 
     def get(self, key: str) -> Arrays | None:
         """None for an entry that is absent or damaged, since a trial can always run again."""
-        file = self._file(key)
-        try:
-            entry = decode_arrays(self._folder, file, self._folder.read(file))
-            for checksum, wrapped in entry.items():
-                if digest_of(content := wrapped.tobytes()) == checksum:
-                    return decode_arrays(self._folder, file, content)
-        except ModelError:
-            pass
-        return None
+        return read_checked(self._folder, self._file(key))
 
     def put(self, key: str, arrays: Arrays) -> None:
-        # The file's name is taken by the key, so the checksum names the one array inside it.
-        content = encode_arrays(arrays)
-        entry = {digest_of(content): np.frombuffer(content, np.uint8)}
-        self._folder.write(self._file(key), encode_arrays(entry))
+        write_checked(self._folder, self._file(key), arrays)
 
     def files(self) -> set[PurePosixPath]:
         return {file for file in self._folder.files(JOURNAL) if file.name.startswith(self._prefix)}
 
     def _file(self, key: str) -> PurePosixPath:
         return JOURNAL.file(f"{self._prefix}-{digest_of(key.encode())}")
+
+
+def write_checked(folder: Folder, file: PurePosixPath, arrays: Arrays) -> None:
+    """For a file whose name is taken by a key: the checksum names the one array inside it."""
+    content = encode_arrays(arrays)
+    folder.write(file, encode_arrays({digest_of(content): np.frombuffer(content, np.uint8)}))
+
+
+def read_checked(folder: Folder, file: PurePosixPath) -> Arrays | None:
+    with suppress(ModelError):
+        for checksum, wrapped in decode_arrays(folder, file, folder.read(file)).items():
+            if digest_of(content := wrapped.tobytes()) == checksum:
+                return decode_arrays(folder, file, content)
+    return None

@@ -42,6 +42,7 @@ class Kind:
 RECORDS = Kind(PurePosixPath("tasks"), "[0-9a-f]{64}", ".json")
 ARRAYS = Kind(PurePosixPath("arrays"), "[0-9a-f]{64}", ".safetensors")
 JOURNAL = Kind(PurePosixPath("journal"), "[0-9a-f]{16}-[0-9a-f]{64}", ".safetensors")
+FEATURES = Kind(PurePosixPath("features"), "[0-9a-f]{64}-[0-9a-f]{64}", ".safetensors")
 TEMPORARIES = Kind(PurePosixPath(), "[0-9a-f]{32}", ".bns-partial")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
@@ -41,6 +42,12 @@ def pack_images(pixels: NDArray[np.uint8], hashes: Hashes) -> Arrays:
         "sheets": np.frombuffer(data.getbuffer(), np.uint8),
         "offsets": np.array(offsets, np.int64),
     }
+
+
+def as_remembered(pixels: NDArray[np.uint8], rows: Iterable[int]) -> None:
+    """Changes these images in place to what a pack of them would give back."""
+    for row in rows:
+        pixels[row] = unpack_images(pack_images(pixels[row, None], np.zeros(1, HASH_DTYPE)))[0][0]
 
 
 def packed_hashes(arrays: Arrays) -> Hashes:

@@ -153,16 +153,13 @@ class ReplayBuffer:
             return Images.join(*parts, rows=rows[~held_N]), Images.join(*parts, rows=rows[held_N])
 
 
-def save_replay(
+def save_images(
     change: Change,
-    index: SplitIndex,
     sides: tuple[Images, Images],
-    classes: Sequence[str],
-    embedding: Digest,
     packs: Sequence[Digest] = (),
     multi_label: bool = False,
-) -> Memory:
-    """Stores the index, and those of the images that are worth keeping and not yet in `packs`."""
+) -> tuple[Digest, ...]:
+    """Stores those that are worth keeping and not yet in `packs`, and gives all that hold any."""
     train, held_out = sides
     hashes = np.concatenate([train.hashes, held_out.hashes])
     exemplars = _exemplars(label_sets.strata(train.labels, multi_label))
@@ -178,6 +175,17 @@ def save_replay(
         order = np.argsort(hashes)
         fresh = Images.join(train, held_out, rows=order[unpacked[order]])
         kept.append(change.put(pack_images(fresh.pixels, fresh.hashes)))
+    return tuple(kept)
+
+
+def save_replay(
+    change: Change,
+    index: SplitIndex,
+    packs: tuple[Digest, ...],
+    classes: Sequence[str],
+    embedding: Digest,
+    multi_label: bool = False,
+) -> Memory:
     arrays: Arrays = {"hashes": _as_bytes(index.hashes), "held_out": index.held_out}
     if multi_label:
         arrays["targets"] = label_sets.multi_hot(index.labels, classes)
@@ -186,7 +194,7 @@ def save_replay(
         arrays["targets"] = np.array([target_of[label] for label in index.labels], np.int32)
     if index.groups is not None:
         arrays["groups"] = index.groups
-    return Memory(ledger=change.put(arrays), packs=tuple(kept), signature=embedding)
+    return Memory(ledger=change.put(arrays), packs=packs, signature=embedding)
 
 
 def save_out_of_fold(change: Change, images: Images, logits_NC: NDArray[np.floating]) -> Digest:

@@ -12,7 +12,7 @@ from bns.core.route import Arrays, Digest
 from bns.store.checks import task_faults
 from bns.store.codec import decode_arrays, decode_json
 from bns.store.folder import Folder
-from bns.store.layout import ARRAYS, JOURNAL, MANIFEST, RECORDS, TEMPORARIES
+from bns.store.layout import ARRAYS, FEATURES, JOURNAL, MANIFEST, RECORDS, TEMPORARIES
 from bns.store.manifest import Manifest
 from bns.store.packs import glance_at_shape
 
@@ -107,7 +107,7 @@ class Snapshot:
 
     def size_on_disk(self) -> int:
         """The bytes of all the store's files, needed or not."""
-        files = self._folder.files(RECORDS, ARRAYS, JOURNAL, TEMPORARIES)
+        files = self._folder.files(RECORDS, ARRAYS, FEATURES, JOURNAL, TEMPORARIES)
         return self._folder.size({MANIFEST, *files})
 
     def require(self, name: str) -> None:

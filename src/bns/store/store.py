@@ -12,6 +12,7 @@ from bns.store.collection import collect
 from bns.store.folder import Folder
 from bns.store.layout import (
     ARRAYS,
+    FEATURES,
     JOURNAL,
     MANIFEST,
     READERS_LOCK,
@@ -107,7 +108,7 @@ class Store:
         return manifest
 
     def _clear_if_unused(self, lock: ExitStack) -> None:
-        kinds = (RECORDS, ARRAYS, JOURNAL)
+        kinds = (RECORDS, ARRAYS, JOURNAL, FEATURES)
         if self.exists() or self._folder.files(*kinds):
             return
         for kind in kinds:

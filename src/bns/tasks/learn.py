@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from bns.cluster.learning import Workforce, open_workforce
+from bns.core.arrays import name_weights
 from bns.core.errors import BnsError, DamagedFileError, ModelError
 from bns.core.events import Context
-from bns.core.images import Images
 from bns.core.label_sets import counts
-from bns.core.plan import Plan, Source
+from bns.core.plan import Source
 from bns.core.records import Origin, Settings, Task, Version
+from bns.core.route import Digest
 from bns.core.seeds import derive_seed
 from bns.data import Dataset
 from bns.networks.backbone import Backbone, backbone_of, choose_architecture
@@ -22,26 +22,21 @@ from bns.networks.encoder import load_encoder
 from bns.networks.state import arrays_of, assign
 from bns.options import Request, check_mode, new_name, normalise
 from bns.results import Learned, Preview
-from bns.search import actions, paper, state
-from bns.search.agent import Agent, Policy, new_policy
-from bns.search.reward import Result, Reward
+from bns.search import paper, state
+from bns.search.policy import Policy, new_policy, shipped_policy
+from bns.search.reward import Result
 from bns.search.search import Search
-from bns.search.trainer import Trainer
 from bns.search.trial import TaskData, Trial
 from bns.store import Change, Snapshot
 from bns.store.replay import SplitIndex, save_replay
-from bns.tasks import publish
+from bns.tasks import posing, publish
+from bns.tasks.choosing import choose
 from bns.tasks.loading import Loaded, load_task, require_two_classes, training_part
 from bns.tasks.refresh import Refresh
 from bns.tasks.repository import Repository, as_source, trainers
 from bns.training.budget import Budget, time_steps
 from bns.training.hardware import seeded
-from bns.training.objective import Floats, Objective
-
-_ENOUGH_TO_TEACH, _FREE_THRIFT = 500, 10
-"""Alike tasks of this many images keep one trunk between them, by `refresh`. Training it further
-then costs no storage and serves them all, so size has no price up to this thrift. The task's own
-images cannot show that service, so a plan needs twice the evidence to replace the incumbent."""
+from bns.training.objective import Objective
 
 
 def preview(
@@ -106,7 +101,9 @@ def _learn(
     offered = _worth_trying(repository.on(architecture, allowed), classes, base)
     if not backbone.cheap and budget.spare(answered=len(data.train) * (2 + len(offered[:4]))) < 0:
         offered = []  # Probing them would take the time of the one plan that fits.
+    packs = publish.store_images(change, data, backbone, loaded.given)
     trainer = workforce.trainer(data, architecture, repository.lookup, context.device)
+    trainer.kept = change.features(packs)
     trainer.on_reading = context.reporter("running the network")
     if encoder:
         embedding_F = state.task_embedding(encoder, data.held_out, context.device)
@@ -117,21 +114,23 @@ def _learn(
         recipe=backbone.recipe(len(data.train), asked.effort),
         rows=len(data.train),
         seed=derive_seed(asked.seed, loaded.given.fingerprint()),
+        tries_flips=backbone.cheap,
     )
-    pose = _pose_in_paper_mode if settings.mode == "paper" else _pose
-    full, space, plans, reward = pose(
-        trainer, full, embedding_F, offered, repository, asked, context
-    )
+    embeddings = repository.each(offered, repository.replay.embedding)
+    related = state.shortlist(embedding_F, embeddings, asked.ablation.similarity)
+    pose = posing.pose_in_paper_mode if settings.mode == "paper" else posing.pose
+    posed = pose(trainer, full, related, repository, asked, context.say)
 
     # Search.
-    policy = _policy(settings, repository, context)
-    agent = _agent(policy, space, full.seed, asked)
+    policy, space = _policy(settings, repository, context), posed.space
     executor = workforce.executor(trainer, change.journal)
-    search = Search(executor, reward, full, context.listener, name, space.state, budget)
-    winner = search.run(plans, backbone.schedule(asked.effort), agent)
+    search = Search(executor, posed.reward, posed.full, context.listener, name, space.state, budget)
+    chosen = choose(search, posed, policy, asked)
+    winner = chosen.winner
     fields = publish.store_winner(change, search, winner, "learn", window, asked.ablation.estimate)
 
     # Publish.
+    fields["why"] = chosen.why
     context.begin("storing")
     embedding = publish.store_embedding(change, embedding_F, settings, trainer)
     version = Version(
@@ -144,14 +143,7 @@ def _learn(
         flips=winner.recipe.augmentation.flip,
         ancestors=repository.ancestors(winner.plan),
         licence=backbone.licence(asked.network_name),
-        memory=save_replay(
-            change,
-            loaded.index,
-            (data.train, data.held_out),
-            classes,
-            embedding,
-            multi_label=dataset.multi_label,
-        ),
+        memory=save_replay(change, loaded.index, packs, classes, embedding, dataset.multi_label),
     )
     task = Task(
         name=name,
@@ -169,117 +161,23 @@ def _learn(
         for old, held_out in trainer.data.old_tasks.items()
     ]
     if not asked.private:  # The agent has learned from the task too.
-        settings = replace(settings, policy=change.put(arrays_of(policy)))
+        settings = replace(settings, policy=_store_policy(change, policy, settings))
     change.commit(tasks=[*moved, task], settings=settings)
     gainers: tuple[str, ...] = ()
     if asked.advise and not (task.private or task.origin):
         repository.tasks[name] = task
         gainers = Refresh(repository, context).gainers(task, budget)
     learned_task = publish.describe(task, loaded.read, winner, context)
-    gain = _transfer_gain(winner, search.incumbent, repository)
+    gain = _transfer_gain(winner, search.finalists[0], repository)
     return replace(learned_task, would_gain=gainers, transfer_gain=gain)
 
 
-def _transfer_gain(winner: Result, alone: Result | None, repository: Repository) -> float | None:
+def _transfer_gain(winner: Result, alone: Result, repository: Repository) -> float | None:
     """Known where the search has also trained a plan that takes nothing from any task."""
-    if not alone or repository.ancestors(alone.plan) or not repository.ancestors(winner.plan):
+    if repository.ancestors(alone.plan) or not repository.ancestors(winner.plan):
         return None
     ours = winner.outcome.on(alone.outcome.rows_N)
     return ours.accuracy - alone.outcome.on(ours.rows_N).accuracy
-
-
-Posed = tuple[Trial, actions.Space, list[Plan], Reward]
-"""A search's full training, what is open to its agent, its default plans and its reward."""
-
-
-def _pose(
-    trainer: Trainer,
-    full: Trial,
-    embedding_F: Floats,
-    offered: list[str],
-    repository: Repository,
-    asked: Request,
-    context: Context,
-) -> Posed:
-    """The agent sees Eq. 1, and also each source at work."""
-    data, backbone, ablation = trainer.data, trainer.backbone, asked.ablation
-    embeddings = repository.each(offered, repository.replay.embedding)
-    related = state.shortlist(embedding_F, embeddings, ablation.similarity)
-    seen = repository.each(
-        related, lambda task: repository.seen_by(task, data.train, data.held_out)
-    )
-    for name in [name for name in seen if seen[name][full.rows :].any()]:
-        context.say(f"{name!r} is no source, as it was trained on images that are held out here.")
-        del seen[name]
-    sources = (*full.materials.sources, *repository.each(seen, repository.source).values())
-    known = {
-        source.name: replace(
-            # A pretrained network has no images to compare with, and suits any.
-            related.get(source.name, state.Similarity(cosine=1.0)),
-            probe=state.probe_accuracy(trainer, source) if ablation.probe else 0.0,
-            head=state.head_skill(trainer, source) if ablation.heads else 0.0,
-        )
-        for source in sources
-    }
-    materials = replace(full.materials, sources=sources)
-    space = actions.make_space(materials, known)
-    space = space if ablation.heads else replace(space, heads=frozenset())
-
-    # Another task's images say nothing of the labels that it lacks, so no multi-label task replays.
-    replays = backbone.cheap and not data.objective.multi_label
-    alike = [name for name in known if replays and space.is_alike(name)]
-    exemplars = repository.each(
-        alike, lambda task: _to_replay(repository.replay.images(task)[0], data)
-    )
-    lenders = tuple(name for name, images in exemplars.items() if len(images))
-    replayed = None
-    if lenders:
-        replayed = Images.join(*exemplars.values())
-        replayed = replayed.take(np.unique(replayed.hashes, return_index=True)[1])
-    trainer.data = replace(data, seen=seen, replayed=replayed)
-    free = _FREE_THRIFT if alike and full.rows >= _ENOUGH_TO_TEACH else 0
-    reward = Reward.at_thrift(data.objective, max(0.0, asked.thrift - free), backbone.parameters)
-    reward.z *= 2 if free and not reward.price else 1
-    plans = actions.default_plans(space, backbone, lenders)
-    return replace(full, materials=materials), space, plans, reward
-
-
-def _pose_in_paper_mode(
-    trainer: Trainer,
-    full: Trial,
-    embedding_F: Floats,
-    offered: list[str],
-    repository: Repository,
-    asked: Request,
-    context: Context,
-) -> Posed:
-    """The winner's trunk will serve every task on its architecture, so they all judge it."""
-    snapshot, architecture = repository.snapshot, trainer.backbone.architecture
-    embeddings = repository.each(offered, repository.replay.embedding)
-    related = state.shortlist(embedding_F, embeddings, asked.ablation.similarity)
-    sources = repository.each(related, repository.source)
-    tasks = [snapshot.task(name) for name in snapshot.names]
-    old = {
-        t.name: t.origin for t in tasks if t.origin and t.origin.route.architecture == architecture
-    }
-    if any(
-        repository.seen_by(snapshot.task(name), trainer.data.held_out).any() for name in sources
-    ):
-        context.say("The one trunk has trained on held-out images, so their accuracy is too high.")
-    held_out = {name: repository.replay.images(snapshot.task(name))[1] for name in old}
-    trainer.data = replace(trainer.data, old_tasks=held_out)
-    materials = replace(full.materials, sources=tuple(sources.values()))
-    space = actions.make_space(materials, {name: related[name] for name in sources}, paper.ACTIONS)
-    routes = tuple((name, origin.route) for name, origin in old.items())
-    learned = tuple(origin.held_out.accuracy for origin in old.values())
-    full = replace(full, materials=materials, protects=True, old_tasks=routes)
-    full = replace(full, recipe=paper.recipe(full.recipe))
-    return (
-        full,
-        space,
-        paper.default_plans(space),
-        paper.PaperReward(trainer.data.objective, learned=learned),
-    )
 
 
 def _worth_trying(
@@ -295,12 +193,6 @@ def _worth_trying(
         or (source.head and not set(classes).isdisjoint(source.head.classes))
     ]
     return sorted(found, key=lambda name: name == trainer_of[sources[-1].layers])
-
-
-def _to_replay(exemplars: Images, data: TaskData) -> Images:
-    """None is of a held-out group, since a task that has trained on one is no source."""
-    own = np.isin(exemplars.hashes, np.concatenate([data.train.hashes, data.held_out.hashes]))
-    return exemplars.take(np.isin(exemplars.labels, data.objective.classes) & ~own)
 
 
 def _free_name(snapshot: Snapshot | None, asked: Request, dataset: Dataset) -> str:
@@ -397,13 +289,15 @@ def _policy(settings: Settings, repository: Repository, context: Context) -> Pol
     except DamagedFileError as error:
         context.say(f"The agent starts afresh, which changes no task. {error}")
     except RuntimeError:
-        context.say("The agent starts afresh, as the stored one is of another design.")
-    return new_policy()
+        context.say("This release's agent replaces the stored one, which changes no task.")
+    return _first_policy(settings)
 
 
-def _agent(policy: Policy, space: actions.Space, seed: int, asked: Request) -> Agent | None:
-    if not space.state or asked.ablation.plans == "default":
-        return None
-    if asked.ablation.plans == "random":
-        return Agent(new_policy(priors=False), space, seed, rate=0)
-    return Agent(policy, space, seed)
+def _first_policy(settings: Settings) -> Policy:
+    return paper.first_policy() if settings.mode == "paper" else shipped_policy()
+
+
+def _store_policy(change: Change, policy: Policy, settings: Settings) -> Digest | None:
+    """Until it has learned something, a model follows each release's own."""
+    arrays, first = arrays_of(policy), arrays_of(_first_policy(settings))
+    return None if name_weights(arrays) == name_weights(first) else change.put(arrays)

@@ -1,7 +1,7 @@
 """Turns the winner of a search into a stored version of a task."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,18 +19,39 @@ from bns.data.wording import some
 from bns.inference.predictor import Predictor
 from bns.inference.unseen import Unseen
 from bns.networks import familiarity
+from bns.networks.backbone import Backbone
 from bns.networks.decision import decide
 from bns.results import ClassFigures, Learned
 from bns.search.reward import Result
 from bns.search.search import Search
 from bns.search.trainer import Trainer
+from bns.search.trial import TaskData
 from bns.store import Change
-from bns.store.replay import save_out_of_fold
+from bns.store.packs import as_remembered
+from bns.store.replay import save_images, save_out_of_fold
 from bns.tasks.versions import stamp
 from bns.training.objective import Floats, Objective, Targets, platt_scaling
 
 LANDMARKS = 128
 """Training images whose features let `--task auto` recognise the task."""
+
+
+def store_images(
+    change: Change,
+    data: TaskData,
+    backbone: Backbone,
+    given: Images | None,
+    packs: Sequence[Digest] = (),
+) -> tuple[Digest, ...]:
+    """Before any training. `given` are those that were read from the user's files.
+
+    A patch head is trained on them as the model will remember them, so that the features which
+    are kept for `update` are exactly those that it could compute again.
+    """
+    packs = save_images(change, (data.train, data.held_out), packs, data.objective.multi_label)
+    if backbone.reads and given:
+        as_remembered(data.train.pixels, np.flatnonzero(np.isin(data.train.hashes, given.hashes)))
+    return packs
 
 
 def store_winner(
@@ -75,6 +96,7 @@ def store_winner(
         | scores(head, answers)
         | {
             "plan": winner.plan,
+            "why": None,
             "attempts": tuple(search.attempts),
             "out_of_fold": save_out_of_fold(change, folded, folded_NC) if len(folded) else None,
             "route": replace(outcome.route, head=head, window=window),
@@ -182,6 +204,7 @@ def describe(task: Task, images: int, winner: Result | None, context: Context) -
         image_size=route.architecture.size,
         licence=version.licence,
         plan=version.plan,
+        why=version.why,
         held_out_images=version.held_out.images,
         held_out_accuracy=version.held_out.accuracy,
         held_out_interval=version.held_out.interval,

@@ -22,7 +22,7 @@ from bns.search.state import Similarity, head_skill, similarity
 from bns.search.trainer import Trainer
 from bns.search.trial import Outcome, TaskData, Trial
 from bns.store import Change, Snapshot
-from bns.store.replay import EXEMPLARS
+from bns.store.replay import EXEMPLARS, memory_of
 from bns.tasks import publish
 from bns.tasks.repository import Repository, trainers, unseen_logits
 from bns.tasks.threshold import fit_again
@@ -274,6 +274,8 @@ class Refresh:
         objective = Objective.of(route.head.classes, train.labels, ever, route.head.multi_label)
         data = TaskData(train, held_out, objective)
         trainer = Trainer(data, route.architecture, repository.lookup, device)
+        if isinstance(repository.snapshot, Change):
+            trainer.kept = repository.snapshot.features(memory_of(task).packs)
         sides = train, held_out
         return trainer, unseen_logits(repository.replay, task, sides, repository.lookup, device)
 

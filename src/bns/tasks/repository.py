@@ -74,6 +74,11 @@ class Repository:
         Predictor(torch.device("cpu")).load(route, self.lookup)
         return as_source(task)
 
+    def experience(self, task: Task) -> int:
+        """How many images the task and its ancestors have learned from."""
+        known = [self.tasks[name] for name in task.version.ancestors if name in self.tasks]
+        return sum(version.images for one in (task, *known) for version in one.lineage)
+
     def ancestors(self, plan: Plan) -> tuple[str, ...]:
         direct = [name for name in plan.sources if name != PRETRAINED]
         earlier = [name for one in direct for name in self.snapshot.task(one).version.ancestors]

@@ -13,7 +13,7 @@ from bns.core.images import Images
 from bns.core.label_sets import Labels, counts, join, split
 from bns.core.plan import Plan, Source
 from bns.core.records import Task
-from bns.core.route import Head
+from bns.core.route import Digest, Head
 from bns.core.seeds import derive_seed
 from bns.data import Dataset, class_order
 from bns.data.wording import some
@@ -96,8 +96,8 @@ def update(
 
     # Search.
     out_of_fold_NC = repository.replay.out_of_fold(task, loaded.train)
-    search, winner = _search(
-        change, repository, task, source, index, sides, asked, context, out_of_fold_NC
+    search, winner, packs = _search(
+        change, repository, task, source, index, sides, asked, context, given, out_of_fold_NC
     )
     notes: list[str] = []  # Of a version that may yet be refused.
     adjust = partial(fit_again, old.route.head, notes.append)
@@ -117,7 +117,7 @@ def update(
     for note in notes:
         context.say(note)
     fields |= {"seed": asked.seed, "images": loaded.read, "data_hash": given.fingerprint()}
-    task = _next_version(change, repository, task, search, index, fields)
+    task = _next_version(change, repository, task, search, index, packs, fields)
     change.commit(tasks=[task])
     return report(task, winner, None, guard.comparison())
 
@@ -139,13 +139,15 @@ def merge_classes(change: Change, task: Task, names: Mapping[str, str], context:
     rows = tuple(names[c] if largest[names[c]] == c else f" {c}" for c in old.head.classes)
     source = replace(repository.source(task), head=replace(old.head, classes=rows))
     sides = with_groups(train), held_out
-    search, winner = _search(change, repository, task, source, index, sides, Request(), context)
+    search, winner, packs = _search(
+        change, repository, task, source, index, sides, Request(), context
+    )
 
     by_recall = sorted(old.head.thresholds, key=lambda one: one.recall or 0)
     thresholds = {names[one.name]: replace(one, name=names[one.name]) for one in by_recall}
     adjust = partial(fit_again, replace(old.head, thresholds=(*thresholds.values(),)), context.say)
     fields = publish.store_winner(change, search, winner, "rename", old.window, adjust=adjust)
-    return _next_version(change, repository, task, search, index, fields)
+    return _next_version(change, repository, task, search, index, packs, fields)
 
 
 def _search(
@@ -157,10 +159,11 @@ def _search(
     sides: tuple[Images, Images],
     asked: Request,
     context: Context,
+    given: Images | None = None,
     out_of_fold_NC: Floats | None = None,
-) -> tuple[Search, Result]:
-    """Trains on from `source`, the task as it is. With its `out_of_fold_NC` logits for the training
-    images, each class keeps its bias."""
+) -> tuple[Search, Result, tuple[Digest, ...]]:
+    """Stores the images, and trains on from `source`, the task as it is. With its `out_of_fold_NC`
+    logits for the training images, each class keeps its bias."""
     old, train = task.version, sides[0]
     architecture, multi_label = old.route.architecture, old.route.head.multi_label
     backbone, classes = backbone_of(architecture), class_order(counts(index.labels, multi_label))
@@ -174,7 +177,9 @@ def _search(
     source = base[0] if anew else source
     if anew and old.out_of_fold and out_of_fold_NC is not None and not multi_label:
         data = replace(data, bias_C=_bias(old.route.head, out_of_fold_NC, data))
+    packs = publish.store_images(change, data, backbone, given, memory_of(task).packs)
     trainer = Trainer(data, architecture, repository.lookup, context.device)
+    trainer.kept = change.features(packs)
     trainer.on_reading = context.reporter("running the network")
     recipe = backbone.recipe(len(train), asked.effort)
     # New classes may be old ones' mirror images.
@@ -189,7 +194,7 @@ def _search(
     search = Search(Executor(trainer, change.journal), reward, full, context.listener, task.name)
     actions, schedule = backbone.updates(source.layers, asked.effort)
     plans = [Plan.taking(source.name, one, head=not anew) for one in actions]
-    return search, search.run(plans, schedule)
+    return search, search.run(plans, schedule), packs
 
 
 def _next_version(
@@ -198,16 +203,13 @@ def _next_version(
     task: Task,
     search: Search,
     index: SplitIndex,
+    packs: tuple[Digest, ...],
     fields: dict[str, Any],
 ) -> Task:
     trainer, head = search.executor.trainer, fields["route"].head
-    embedding_F, sides = (
-        repository.replay.embedding(task),
-        (trainer.data.train, trainer.data.held_out),
-    )
+    embedding_F = repository.replay.embedding(task)
     embedding = publish.store_embedding(change, embedding_F, change.settings, trainer)
-    packs = memory_of(task).packs
-    memory = save_replay(change, index, sides, head.classes, embedding, packs, head.multi_label)
+    memory = save_replay(change, index, packs, head.classes, embedding, head.multi_label)
     flips = search.full.recipe.augmentation.flip
     return advance(task, replace(task.version, **fields, flips=flips, memory=memory))
 

@@ -82,6 +82,19 @@ class Objective:
         # A training that diverged costs the most.
         return np.nan_to_num(costs_N, nan=1.0) * self.image_weights(targets_N)
 
+    def lifts(self, logits_NC: Floats, targets_N: Targets) -> Floats:
+        """For each rare class's logit: most of what it lacks beside the usual image's class.
+
+        Training can answer its few images rightly, and still leave it too little room for others.
+        """
+        bias_C = class_bias(logits_NC, targets_N)
+        usual = bias_C[targets_N].sum() / max(1, len(targets_N))
+        return ((usual - bias_C).clip(0) * (1 - 1 / self.boosts_C)).astype(np.float32)
+
+    def level(self, logits_NC: Floats, targets_N: Targets) -> float:
+        """The mean cost, once calibrated."""
+        return mean_cost(self.costs(logits_NC, targets_N, self.calibrate(logits_NC, targets_N)))
+
     def calibrate(self, logits_NC: Floats, targets_N: Targets) -> float:
         """The temperature that fits best, after Guo et al. (2017).
 
@@ -134,6 +147,11 @@ _YES_OR_NO = Objective(("no", "yes"), np.ones(2), np.ones(2))
 
 def _as_pairs(logits_NC: Floats) -> Floats:
     return np.stack([np.zeros(logits_NC.size), logits_NC.ravel()], 1)
+
+
+def mean_cost(costs_N: Floats) -> float:
+    """With half a mistake added: differences far below one say nothing."""
+    return float(costs_N.sum() + 0.5) / max(1, len(costs_N))
 
 
 def are_right(logits_NC: Floats, targets_N: Targets) -> Flags:
