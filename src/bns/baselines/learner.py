@@ -89,6 +89,10 @@ class Learner(ABC):
     def restore(self, tasks: Sequence[Task], state: Tensors) -> None:
         """Takes a new learner to where one stood after these tasks."""
 
+    def epochs(self, task: Task) -> int:
+        """Of one training, for the tables."""
+        return int(self.settings.get("epochs", self.setup.recipe(len(task.train)).epochs))
+
     def stored_parameters(self) -> int:
         """In 32-bit values, so a binary mask counts for a 32nd of its size."""
         bits = (t.numel() * (1 if t.dtype == torch.bool else 32) for t in self.state().values())

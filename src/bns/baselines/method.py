@@ -26,8 +26,8 @@ _RECIPE_FIELDS = {"epochs": 1, "batch": 1, "rate": 1.0, "momentum": 0.9, "optimi
 class Method(Learner, nn.Module):
     """Its submodules and `kept` are its whole state."""
 
-    optional: ClassVar[Settings] = {**_RECIPE_FIELDS, "pace": 1.0}
-    """They replace those of BNS's recipe; `pace` multiplies its rate."""
+    optional: ClassVar[Settings] = {**_RECIPE_FIELDS, "pace": 1.0, "span": 1.0}
+    """They replace those of BNS's recipe; `pace` multiplies its rate, and `span` its epochs."""
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
@@ -77,8 +77,12 @@ class Method(Learner, nn.Module):
         recipe = self.tuned(self.setup.recipe(len(task.train)))
         return replace(recipe, augmentation=replace(recipe.augmentation, flip=task.flips))
 
+    def epochs(self, task: Task) -> int:
+        return self.recipe(task).epochs
+
     def tuned(self, recipe: Recipe) -> Recipe:
         recipe = replace(recipe, **{n: v for n, v in self.settings.items() if n in _RECIPE_FIELDS})
+        recipe = recipe.with_epochs(recipe.epochs * self.settings.get("span", 1.0))
         return replace(recipe, rate=recipe.rate * self.settings.get("pace", 1.0))
 
     def tensors(self, task: Task, images: Images) -> tuple[Tensor, Tensor]:

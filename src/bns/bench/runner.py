@@ -52,7 +52,7 @@ def _learn_next(learner: Learner, tasks: ScoredTasks, run: Run) -> None:
     run.cpu_seconds.append(time.process_time() - cpu_start)
     if peak := environment.peak_memory(setup.device):
         run.peak_memory = max(peak, run.peak_memory or 0)
-    run.epochs.append(run.settings.get("epochs", setup.recipe(len(task.train)).epochs))
+    run.epochs.append(learner.epochs(task))
     plan = learner.plan()
     run.actions.append([c.action + "+mask" * c.masked for c in plan.choices] if plan else [])
     scored = tasks[: index + 1] if learner.sequential or index + 1 == len(tasks) else []

@@ -1,8 +1,9 @@
 """Fits a patch head to cached features, and cross-validates it in the same work."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -31,10 +32,12 @@ def cross_fit(
     seen_N: Tensor,
     recipe: Recipe,
     report: Callable[[float], None],
+    mirrored: Sequence[Tensor] = (),
 ) -> Tensor:
     """Trains on from the head's present weights, and gives each image's out-of-fold logits.
 
-    `seen_N` marks the images that have shaped those weights. All the tensors are on the CPU.
+    `seen_N` marks the images that have shaped those weights. `mirrored` has the features of other
+    views of the same images, which only teach. All the tensors are on the CPU.
     """
     # An exemplar that is answered right asks for its present answer. Fitting its label again would
     # overfit it, and undo what the images that are gone have taught.
@@ -42,9 +45,11 @@ def cross_fit(
     if seen_N.any():
         logits_NC = over_rows(lambda x: head.eval()(x.to(head.bias.device)), features_NF)
         settled_N = seen_N & torch.from_numpy(are_right(logits_NC.numpy(), targets_N.numpy()))
-    pooled_NF = over_rows(torch.clone, features_NF[:, : head.pooled.in_features])
-    pooled_NC = _fit_pooled(head, pooled_NF, targets_N, folds_N, settled_N)
-    _fit_members(head, features_NF, targets_N, folds_N, settled_N, recipe, report)
+    views = features_NF, *mirrored
+    pooled_MF = torch.cat([over_rows(torch.clone, x[:, : head.pooled.in_features]) for x in views])
+    facts = (torch.cat([x_N] * len(views)) for x_N in (targets_N, folds_N, settled_N))
+    pooled_NC = _fit_pooled(head, pooled_MF, *facts)[: len(folds_N)]
+    _fit_members(head, views, targets_N, folds_N, settled_N, recipe, report)
     return pooled_NC + _members(head, features_NF)[torch.arange(len(folds_N)), folds_N]
 
 
@@ -114,7 +119,7 @@ def _members(head: PatchHead, features_NF: Tensor) -> Tensor:
 
 def _fit_members(
     head: PatchHead,
-    features_NF: Tensor,
+    views: Sequence[Tensor],
     targets_N: Tensor,
     folds_N: Tensor,
     settled_N: Tensor,
@@ -137,12 +142,14 @@ def _fit_members(
     offsets_MKO = torch.tensordot(teaches_NM.T.float(), labels_NKO.float(), 1).clamp_min(1).log()
     wanted_NMKO = labels_NKO[:, None].float().repeat(1, MEMBERS, 1, 1)
     if settled_N.any():
-        present_NMKO = as_choices(_members(head, features_NF)[settled_N]) + offsets_MKO
+        present_NMKO = as_choices(_members(head, views[0])[settled_N]) + offsets_MKO
         is_new_KO = labels_NKO[settled_N].sum(0) == 0
         wanted_NMKO[settled_N] = present_NMKO.masked_fill(is_new_KO, -math.inf).softmax(3)
 
+    in_turn = cycle(views)
+
     def loss(rows_B: Tensor, _: Tensor) -> Tensor:
-        logits_BMC = head.members(features_NF[rows_B].to(device).float()).float()
+        logits_BMC = head.members(next(in_turn)[rows_B].to(device).float()).float()
         release()
         log_p_BMKO = (as_choices(logits_BMC) + offsets_MKO.to(device)).log_softmax(3)
         wanted_BMKO = wanted_NMKO[rows_B] * teaches_NM[rows_B, :, None, None]

@@ -163,8 +163,8 @@ class Refresh:
             return pooled.exceeds(stdtrit(len(pooled.gains_N) - 1, 1 - _LEVEL / max(1, tries)))
 
         task, source = candidate.task, self._repository.snapshot.task(candidate.source)
-        thrifty = task.thrift > 1 and candidate.alike and self._supersedes(source, task)
-        if thrifty and candidate.compare(task.thrift - 1, freed=1).exceeds(0):
+        thrifty = task.thrift > 0 and candidate.alike and self._supersedes(source, task)
+        if thrifty and candidate.compare(task.thrift, freed=1).exceeds(0):
             return True
         # Surer answers to the same images are no reason to move, and none moves against its own.
         if candidate.more_right < 0:

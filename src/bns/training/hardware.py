@@ -1,6 +1,7 @@
 """Which device to use, and how to get the most from it."""
 
 import ctypes
+import mmap
 import platform
 import threading
 from collections.abc import Callable, Iterator
@@ -161,6 +162,10 @@ def _keeping_freed_memory() -> Iterator[None]:
     libc.free(libc.malloc(_HEAP_BLOCK_BYTES))  # Now glibc takes such blocks from its heap.
     *room, lid = sorted(libc.malloc(_HEAP_BLOCK_BYTES) or 0 for _ in range(_HEAP_BLOCKS + 1))
     for block in room:
+        # Huge pages, since a step streams all the weights, and a virtual machine pays dearly for
+        # each page that it looks up.
+        first_page = ctypes.c_void_p(block // mmap.PAGESIZE * mmap.PAGESIZE)
+        libc.madvise(first_page, ctypes.c_size_t(_HEAP_BLOCK_BYTES), mmap.MADV_HUGEPAGE)
         libc.free(block)
     try:
         yield
