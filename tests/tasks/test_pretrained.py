@@ -98,12 +98,12 @@ def test_a_timm_name_gets_the_tag_of_its_weights():
 def test_effort_buys_adapters_even_for_a_task_that_kept_only_a_head(model, vit, events):
     model.learn(digits(range(10), 8), "task", **vit)
     assert not trained_layers(events)
-    result = model.update(digits(range(10), 4, start=8), effort=2)
+    result = model.update(digits(range(10), 4, start=8), effort=3)
     assert result.accepted and trained_layers(events) and result.held_out_images == 120
 
 
 def test_the_search_for_adapters_is_judged_by_folds_where_nothing_is_held_out(model, vit, events):
-    assert model.learn(digits(range(10), 8), "task", effort=2, **vit).held_out_images == 80
+    assert model.learn(digits(range(10), 8), "task", effort=3, **vit).held_out_images == 80
     tried = [one for one in events if isinstance(one, bns.Candidate) and one.plan.trains_layers]
     assert len({one.round for one in tried}) > 1 and all(one.accuracy > 0 for one in tried)
 
@@ -205,3 +205,31 @@ def test_a_few_images_gain_from_an_alike_task_and_not_from_one_that_only_shares_
     assert model.evaluate(unseen, "taught").accuracy > scores[0] + 0.1
     images, labels = digits(range(10), 3, start=90)
     assert model.learn((images, labels[::-1]), "renamed", **vit).plan.head_source is None
+
+
+def spotted(corners, each, seed):
+    """Noise, with a bright spot in the corner that the class names, as in "top left"."""
+    labels = [corner for corner in corners for _ in range(each)]
+    images = np.random.default_rng(seed).integers(0, 200, (len(labels), 32, 32), np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        top, left = 20 * ("bottom" in label), 20 * ("right" in label)
+        image[top : top + 12, left : left + 12] += 55
+    return images, labels
+
+
+@pytest.mark.parametrize(
+    ("corners", "also_right"),
+    [
+        (("top left", "bottom left"), ("top right", "bottom right")),
+        (("top left", "top right"), ("top left", "top right")),
+    ],
+)
+def test_effort_buys_the_mirror_images_that_do_no_harm(
+    model, vit, events, monkeypatch, corners, also_right
+):
+    monkeypatch.setattr("bns.search.search._FEWEST_MISTAKES", 0)
+    model.learn(spotted(corners, 40, 0), "task", effort=2, **vit)
+    assert len({one.round for one in events if isinstance(one, bns.Candidate)}) == 3
+    assert not trained_layers(events)
+    images = spotted(also_right, 20, 1)[0]
+    assert model.evaluate((images, spotted(corners, 20, 1)[1])).accuracy > 0.9

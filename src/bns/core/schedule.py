@@ -19,6 +19,9 @@ class Rung:
     adapts: bool = False
     """The rung starts from the winner so far, with adapters added. If those cannot help, the search
     ends."""
+    mirrors: int = 0
+    """A patch head also learns from this many mirror images of each image: left to right, then top
+    to bottom, then both. The search ends where the winner so far leaves no room to show a gain."""
     folds: float = 0.0
     """Where few images are held out, trainings of this share are also cross-validated."""
 

@@ -179,8 +179,13 @@ class FromPretrained(Backbone):
 
     cheap = False
     _HEADS = Rung("fitting a head", 0.05, folds=0.05)
-    _ADAPTER_EFFORT = 2
-    """Adapters take many times as long as a head, so they are tried only from this effort on."""
+    _MIRRORS = (
+        replace(_HEADS, name="adding mirror images", mirrors=1),
+        replace(_HEADS, name="adding upside-down images", mirrors=3),
+    )
+    _MIRROR_EFFORT, _ADAPTER_EFFORT = 2, 3
+    """The efforts from which each is tried. Mirror images take three more passes of the network,
+    and adapters many more."""
 
     def stages(self) -> list[nn.Module]:
         from bns.networks import timm_stages
@@ -244,14 +249,17 @@ class FromPretrained(Backbone):
 
     def schedule(self, effort: float) -> Schedule:
         if effort < self._ADAPTER_EFFORT:
-            return (self._HEADS,)
+            return self._heads(effort)
         trying = replace(TRY, keep=1, updates=1, episodes=2, adapts=True)
-        return self._HEADS, trying, replace(COMPARE, keep=0), Rung("training", folds=0.4)
+        return *self._heads(effort), trying, replace(COMPARE, keep=0), Rung("training", folds=0.4)
 
     def updates(self, layers: Sequence[Layer], effort: float) -> tuple[list[Actions], Schedule]:
         adapts = effort >= self._ADAPTER_EFFORT or any(layer.adapter for layer in layers)
         adapting = [replace(_UPDATE, adapts=True, folds=_UPDATE.share)] * adapts
-        return [(Action.SHARE,) * len(layers)], (self._HEADS, *adapting)
+        return [(Action.SHARE,) * len(layers)], (*self._heads(effort), *adapting)
+
+    def _heads(self, effort: float) -> Schedule:
+        return self._HEADS, *self._MIRRORS * (effort >= self._MIRROR_EFFORT)
 
 
 @cache

@@ -62,11 +62,12 @@ class Search:
         """
         plans = list(dict.fromkeys(plans))
         for number, rung in enumerate(schedule):
-            if best and rung.adapts:
+            if best and (rung.adapts or rung.mirrors):
                 answers = best.outcome.logits_NC, best.outcome.targets_N
                 if self._data.objective.mistakes(*answers) < _FEWEST_MISTAKES:
                     break
-                plans = [with_adapters(best.plan, self._backbone.locked_depth)]
+                locked = self._backbone.locked_depth
+                plans = [with_adapters(best.plan, locked) if rung.adapts else best.plan]
             if self._skips(rung, len(plans), best, sampler):
                 continue
             while len(plans) > 1 and not self._affords(*[rung.share] * len(plans)):
@@ -111,7 +112,7 @@ class Search:
     def _skips(self, rung: Rung, plans: int, best: Result | None, sampler: Sampler | None) -> bool:
         """A budget drops what does not fit, but never the first training that can be stored."""
         if rung.final:
-            return best is not None and not self._affords(rung.share / 2)
+            return best is not None and not self._affords(rung.share / 2, passes=rung.mirrors)
         has_rivals = plans > 1 or (sampler and rung.updates)
         return not (has_rivals and self._affords(1, *[rung.share] * plans))
 
@@ -147,6 +148,7 @@ class Search:
                 seconds=max(0.0, seconds) if rung.final and seconds < math.inf else None,
                 final=rung.final,
                 tries_flips=full.tries_flips and rung.final,
+                mirrors=rung.mirrors,
                 fold=None if rung.final or len(self._data.held_out) else (0, _HEAD_FOLDS),
             )
             for plan in plans
@@ -175,10 +177,10 @@ class Search:
         outcomes = self._run("cross-validating", trials, cost)
         return replace(result, outcome=result.outcome.with_folds(outcomes, self.full.rows))
 
-    def _affords(self, *shares: float) -> bool:
-        """Whether trainings of these shares of a full one fit the budget."""
+    def _affords(self, *shares: float, passes: int = 0) -> bool:
+        """Whether trainings of these shares of a full one fit the budget, beside forward passes."""
         images = sum(shares) * self.full.recipe.epochs * self.full.rows
-        return self.budget.spare(trials=len(shares), trained=images) >= 0
+        return self.budget.spare(len(shares), images, passes * self.full.rows) >= 0
 
     def _plan_progress(self, rungs: Schedule, plans: int) -> None:
         entrants = [plans, *(1 + (before.keep or 0) for before, _ in pairwise(rungs))]

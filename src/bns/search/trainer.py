@@ -46,6 +46,7 @@ _REPLAYED_PER_OWN = 3
 """So that the task's own images are never swamped."""
 _STEPS_TO_SETTLE = 40
 """Batch normalisation's running statistics lag this far. A training can be shorter."""
+_MIRRORS = (-1,), (-2,), (-1, -2)
 _SCALE_IMAGES = 64
 """Enough to measure the spread of a network's logits."""
 
@@ -131,7 +132,8 @@ class Trainer:
         known = self._read(layers, reads, "train"), targets_R, folds_R, seen_R
         # The more a head has learned from images that are gone, the less these may move it.
         recipe = replace(trial.recipe, rate=trial.recipe.rate * data.remembered**0.5)
-        logits_NC = cross_fit(head.to(self.device), *known, recipe, report)
+        mirrored = [self._read(layers, reads, "train", axes) for axes in _MIRRORS[: trial.mirrors]]
+        logits_NC = cross_fit(head.to(self.device), *known, recipe, report, mirrored)
         if len(data.held_out):
             held_NC = over_rows(head.cpu(), self._read(layers, reads, "held out"))
             logits_NC = torch.cat([logits_NC, held_NC])
@@ -204,16 +206,18 @@ class Trainer:
         trunk = load_trunk(self.backbone.architecture, layers, self.lookup)
         return [place(position, self.device) for position in trunk]
 
-    def _read(self, layers: Sequence[Layer], reads: tuple[int, ...], side: str) -> Tensor:
-        """A patch head's features."""
+    def _read(
+        self, layers: Sequence[Layer], reads: tuple[int, ...], side: str, axes: tuple[int, ...] = ()
+    ) -> Tensor:
+        """A patch head's features, of images that are flipped along `axes`."""
         if not len(pixels := self._pixels[side]):
             return torch.empty(0, self.backbone.shapes[-1].outputs)
         name, run = (tuple(layers), reads), partial(self._run_reader, layers, reads)
-        pieces = run(chunks(pixels, pixels.shape[-1]))
+        pieces = run(chunk.flip(axes) for chunk in chunks(pixels, pixels.shape[-1]))
         heard = self.on_reading if side == "train" else None
-        if self.kept is not None and side == "train":
+        if self.kept is not None and side == "train" and not axes:
             pieces = read_through(self.kept, self.data.train, name, self.device, run)
-        return self._features.assembled(name, View(side), len(pixels), pieces, heard)
+        return self._features.assembled((name, axes), View(side), len(pixels), pieces, heard)
 
     def _run_reader(
         self, layers: Sequence[Layer], reads: tuple[int, ...], pixels: Iterator[Tensor]

@@ -106,6 +106,8 @@ class Trial:
     """Only a finalist returns its weights."""
     tries_flips: bool = False
     """Whether it takes the mirror test, a third of the way through its training."""
+    mirrors: int = 0
+    """As for a `Rung`."""
     restandardises: bool = False
     """Whether a reused first layer takes these images' mean and deviation. With another task's, its
     inputs can be large enough to wreck the training."""

@@ -168,15 +168,18 @@ def _learn(
         repository.tasks[name] = task
         gainers = Refresh(repository, context).gainers(task, budget)
     learned_task = publish.describe(task, loaded.read, winner, context)
-    gain = _transfer_gain(winner, search.finalists[0], repository)
+    gain = _transfer_gain(winner, search.finalists, repository)
     return replace(learned_task, would_gain=gainers, transfer_gain=gain)
 
 
-def _transfer_gain(winner: Result, alone: Result, repository: Repository) -> float | None:
+def _transfer_gain(winner: Result, tried: Sequence[Result], repository: Repository) -> float | None:
     """Known where the search has also trained a plan that takes nothing from any task."""
-    if repository.ancestors(alone.plan) or not repository.ancestors(winner.plan):
+    alone, ancestors = tried[0], repository.ancestors(winner.plan)
+    if repository.ancestors(alone.plan) or not ancestors:
         return None
-    ours = winner.outcome.on(alone.outcome.rows_N)
+    # The first from those tasks, since later rungs also gain from mirror images or adapters.
+    helped = next((one for one in tried if repository.ancestors(one.plan) == ancestors), winner)
+    ours = helped.outcome.on(alone.outcome.rows_N)
     return ours.accuracy - alone.outcome.on(ours.rows_N).accuracy
 
 
