@@ -5,7 +5,7 @@
 A life is a model that learns a few tasks, drawn by the life's number. For each task, every plan of
 a list is trained, and scored on other training images of the same dataset. The best one is stored,
 and is a source for the later tasks. No test image is read, and TABLE holds no image or feature.
-DATASETS is as for `bns bench ctrl-long`, with `femnist`. Lives that TABLE has are not made again.
+DATASETS is as for `bns bench ctrl-long`, with `femnist`. A life with a row in TABLE is skipped.
 """
 
 import argparse
@@ -122,7 +122,7 @@ class Life:
         self.rows: list[Row] = []
         self.used = np.empty(0, HASH_DTYPE)
 
-    def live(self, folder: Path) -> list[Row]:
+    def live(self, folder: Path) -> Iterator[Row]:
         model, effort = bns.Model(folder), float(self.rng.choice([0.3, 0.3, 0.3, 0.5, 0.5, 1]))
         with patch.object(learn, "choose", self.search):
             for number in range(TASKS):
@@ -130,7 +130,8 @@ class Life:
                 images = self.deal(self.size(number, effort))
                 quiet = {"advise": False, "ablation": Ablation(estimate=False)}
                 model.learn(images, str(number), network=self.network, effort=effort, **quiet)
-        return self.rows
+                yield from self.rows
+                self.rows.clear()
 
     def size(self, number: int, effort: float) -> int:
         """Each plan costs a training, so most tasks are small. A first task has one plan."""
@@ -222,8 +223,8 @@ def main() -> None:
     done = {row.life for row in read_table(asked.table) if row.network == asked.network}
     for number in sorted({*range(*asked.lives)} - done):
         with tempfile.TemporaryDirectory() as folder:
-            rows = Life(asked.datasets, asked.network, number).live(Path(folder) / "model")
-        append_lines(asked.table, [msgspec.json.encode(row) for row in rows])
+            for row in Life(asked.datasets, asked.network, number).live(Path(folder) / "model"):
+                append_lines(asked.table, [msgspec.json.encode(row)])
 
 
 if __name__ == "__main__":
