@@ -207,29 +207,24 @@ def test_a_few_images_gain_from_an_alike_task_and_not_from_one_that_only_shares_
     assert model.learn((images, labels[::-1]), "renamed", **vit).plan.head_source is None
 
 
-def spotted(corners, each, seed):
-    """Noise, with a bright spot in the corner that the class names, as in "top left"."""
-    labels = [corner for corner in corners for _ in range(each)]
-    images = np.random.default_rng(seed).integers(0, 200, (len(labels), 32, 32), np.uint8)
-    for image, label in zip(images, labels, strict=True):
-        top, left = 20 * ("bottom" in label), 20 * ("right" in label)
-        image[top : top + 12, left : left + 12] += 55
-    return images, labels
+def striped(slants, each, seed):
+    """Noisy stripes, which rise or fall to the right, or run level."""
+    rng, (y, x) = np.random.default_rng(seed), np.mgrid[:32, :32]
+    labels = [slant for slant in slants for _ in range(each)]
+    across = {"rising": y + x, "falling": y - x, "level": y}
+    waves = np.sin([(across[label] + rng.integers(8)) * np.pi / 4 for label in labels])
+    return (128 + 80 * waves + rng.normal(0, 15, waves.shape)).astype(np.uint8), labels
 
 
-@pytest.mark.parametrize(
-    ("corners", "also_right"),
-    [
-        (("top left", "bottom left"), ("top right", "bottom right")),
-        (("top left", "top right"), ("top left", "top right")),
-    ],
-)
-def test_effort_buys_the_mirror_images_that_do_no_harm(
-    model, vit, events, monkeypatch, corners, also_right
+@pytest.mark.parametrize(("other", "mirrored"), [("level", "rising"), ("falling", "falling")])
+def test_effort_buys_only_the_mirror_images_that_do_no_harm(
+    model, vit, events, monkeypatch, other, mirrored
 ):
     monkeypatch.setattr("bns.search.search._FEWEST_MISTAKES", 0)
-    model.learn(spotted(corners, 40, 0), "task", effort=2, **vit)
+    model.learn(striped(["rising", other], 20, 0), "task", effort=2, **vit)
     assert len({one.round for one in events if isinstance(one, bns.Candidate)}) == 3
     assert not trained_layers(events)
-    images = spotted(also_right, 20, 1)[0]
-    assert model.evaluate((images, spotted(corners, 20, 1)[1])).accuracy > 0.9
+    images = striped(["rising"], 10, 1)[0]
+    assert {*model.predict(images).labels} == {"rising"}
+    answers = model.predict(images[..., ::-1])
+    assert {*answers.labels} == {mirrored} and answers.probabilities.max(1).min() > 0.8
