@@ -45,7 +45,7 @@ def test_refresh_moves_a_weak_task_only_where_it_is_allowed_to(
         assert answers(model, "weak") == weak
 
 
-@pytest.mark.parametrize("thrift", [1, 100])
+@pytest.mark.parametrize("thrift", [0, 100])
 def test_a_thrifty_task_takes_a_newer_trunk_that_is_a_little_worse(tmp_path, force_plan, thrift):
     write_folders(tmp_path / "old/train", *digits(range(10), 40))
     write_folders(tmp_path / "old/val", *digits(range(10), 40, start=100))
@@ -53,9 +53,9 @@ def test_a_thrifty_task_takes_a_newer_trunk_that_is_a_little_worse(tmp_path, for
     force_plan(Action.NEW)
     model.learn(tmp_path / "old", thrift=thrift, **QUICK | {"effort": 0.3})
     learned = model.learn(digits(range(10), 15, start=40), "new", **QUICK)
-    assert learned.would_gain == (("old",) if thrift > 1 else ())
+    assert learned.would_gain == (("old",) if thrift else ())
     (old,) = model.refresh("old")
-    assert (old.gains, old.accuracy_after < old.accuracy_before) == (thrift > 1, True)
+    assert (old.gains, old.accuracy_after < old.accuracy_before) == (thrift > 0, True)
     assert not model.refresh("old")[0].gains
 
 

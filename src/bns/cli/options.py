@@ -30,7 +30,7 @@ Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, mps... By default
 Seed = Annotated[int, Option(help="The same seed and data give the same model.")]
 Effort = Annotated[
     float,
-    Option(help="Scales the training: 0.2 for a quick look. From 2 on, photos also try adapters."),
+    Option(help="Scales the training: 0.2 for a quick look. From 2 on, photos try more."),
 ]
 Ray = Annotated[
     str | None,
