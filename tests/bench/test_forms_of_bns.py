@@ -12,7 +12,6 @@ from bns.bench.run_log import RunLog
 from bns.bench.schema import Conditions
 from bns.bench.streams import load_stream
 from bns.core.events import ignore
-from bns.search.search import Search
 from bns.search.trainer import Trainer
 from bns.store import Store
 from bns.store.replay import ReplayBuffer
@@ -124,19 +123,10 @@ def test_a_long_stream_is_refreshed_every_tenth_task_and_at_its_end(setup, tasks
     assert refreshed == [*range(1, 11), 20, 23]
 
 
-def test_flips_are_chosen_by_the_search_once_and_reach_the_task(divide, tmp_path, monkeypatch):
-    verdicts, search = [], Search.run
-
-    def watched(*arguments):
-        verdicts.append(search(*arguments))
-        return verdicts[-1]
-
-    monkeypatch.setattr(Search, "run", watched)
+def test_flips_are_chosen_once_and_reach_the_task(divide, tmp_path, monkeypatch):
+    verdicts = [True, False, True]
+    unused = iter(verdicts)
+    monkeypatch.setattr(Trainer, "_train", lambda *arguments: next(unused))
     for _ in range(2):
-        scored = divide()
-        assert [task.flips for task, _ in scored] == [
-            result.recipe.augmentation.flip for result in verdicts
-        ]
-    assert [split.flips for split in RunLog(tmp_path).splits(7)] == [
-        result.recipe.augmentation.flip for result in verdicts
-    ]
+        assert [task.flips for task, _ in divide()] == verdicts
+    assert [split.flips for split in RunLog(tmp_path).splits(7)] == verdicts

@@ -48,7 +48,7 @@ def run(bench, plans, error_rate, sampler=None, budget=None):
     full = bench.trial(trainer, plans[0], recipe=RECIPE.with_epochs(EPOCHS), final=False)
     reward = Reward(trainer.data.objective)
     search = Search(Executor(trainer), reward, full, events.append, budget=budget or Budget())
-    schedule = paper.schedule(2) if bench is SMALL else trainer.backbone.schedule(2)
+    schedule = paper.schedule(2) if bench is SMALL else trainer.backbone.schedule(3)
     return search.run(plans, schedule, sampler), trials, events
 
 

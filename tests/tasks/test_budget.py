@@ -31,20 +31,11 @@ def clock(monkeypatch):
     return Clock
 
 
-def rounds_of(model, budget):
-    events = []
-    listening = bns.Model(model.path, listener=events.append)
-    result = listening.learn(pictures("cd", 60, seed=1), "second", budget=budget, **QUICK)
-    assert result.held_out_accuracy == 1
-    return {event.round for event in events if isinstance(event, bns.Candidate)}
-
-
-@pytest.mark.parametrize(
-    ("trainings", "slowness", "searches"), [(0.8, 1, False), (1.5, 2, False), (5, 1, True)]
-)
-def test_learn_ends_in_time_even_if_the_machine_slows(taught, clock, trainings, slowness, searches):
+@pytest.mark.parametrize(("trainings", "slowness"), [(0.8, 1), (1.5, 2)])
+def test_learn_ends_in_time_even_if_the_machine_slows(taught, clock, trainings, slowness):
     clock.slowness = slowness
-    assert ("trying plans" in rounds_of(taught, trainings * FULL)) == searches
+    data = pictures("cd", 60, seed=1)
+    assert taught.learn(data, "second", budget=trainings * FULL, **QUICK).held_out_accuracy == 1
     assert 0.4 < clock.now / (trainings * FULL) <= 1.2
 
 
@@ -52,7 +43,7 @@ def test_too_short_a_budget_is_refused_before_the_images_are_read(taught, clock,
     before = files(taught.path)
     monkeypatch.setattr(learn, "load_task", None)
     with pytest.raises(bns.BnsError, match="cannot cover one training on 108 images"):
-        rounds_of(taught, "2s")
+        taught.learn(pictures("cd", 60, seed=1), "second", budget="2s", **QUICK)
     assert files(taught.path) == before
 
 

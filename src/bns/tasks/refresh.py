@@ -1,6 +1,6 @@
 """`refresh`: moves old tasks onto other tasks' trunks, where their held-out images show a gain."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -104,7 +104,8 @@ def refresh(snapshot: Snapshot, name: str | None, context: Context) -> list[Refr
 class Refresh:
     def __init__(self, repository: Repository, context: Context) -> None:
         self._repository, self._context, snapshot = repository, context, repository.snapshot
-        self._holders = holders(snapshot.settings, readable_tasks(snapshot))
+        self._readable = list(readable_tasks(snapshot))
+        self._holders = holders(snapshot.settings, self._readable)
         self._moved: set[str] = set()
         self._candidate, self._prepared = cache(self._try), lru_cache(1)(self._prepare)
         self._embedding = cache(lambda name: repository.replay.embedding(snapshot.task(name)))
@@ -163,9 +164,12 @@ class Refresh:
             return pooled.exceeds(stdtrit(len(pooled.gains_N) - 1, 1 - _LEVEL / max(1, tries)))
 
         task, source = candidate.task, self._repository.snapshot.task(candidate.source)
-        thrifty = task.thrift > 0 and candidate.alike and self._supersedes(source, task)
-        if thrifty and candidate.compare(task.thrift, freed=1).exceeds(0):
-            return True
+        if task.thrift and candidate.alike and self._supersedes(source, task):
+            # Tasks that share a trunk free it together, so it counts if they can all follow.
+            able = (t for t in self._readable if _may_move(t, source) and _names_overlap(t, source))
+            freed = self._freed(candidate, [t.name for t in able])
+            if freed and candidate.compare(task.thrift, freed).exceeds(0):
+                return True
         # Surer answers to the same images are no reason to move, and none moves against its own.
         if candidate.more_right < 0:
             return False
@@ -185,10 +189,10 @@ class Refresh:
     def _compare(self, candidate: Candidate) -> Comparison:
         return candidate.compare(candidate.task.thrift, self._freed(candidate))
 
-    def _freed(self, candidate: Candidate) -> float:
-        """The share of the task's trunk that nothing else holds."""
+    def _freed(self, candidate: Candidate, others: Collection[str] = ()) -> float:
+        """The share of the task's trunk that nothing holds but it and these others."""
         own = {w for layer in candidate.task.version.route.layers for w in layer.weights()}
-        alone = (w for w in own if set(self._holders[w]) <= {candidate.task.name})
+        alone = (w for w in own if set(self._holders[w]) <= {candidate.task.name, *others})
         return sum(w.parameters for w in alone) / sum(w.parameters for w in own)
 
     def _supersedes(self, source: Task, task: Task) -> bool:
