@@ -9,6 +9,7 @@ from bns.bench.experiment import Experiment, bench
 from bns.bench.methods import REFERENCE
 from bns.bench.run_log import holds_benchmark
 from bns.bench.streams import STREAMS, find_dataset
+from bns.bench.streams.ctrl import SHORT
 from bns.bench.summary import Comparison, Report, Result, summarise
 from bns.bench.tables import as_markdown, beside_paper, figure, markdown_table, span
 from bns.core.errors import DataError
@@ -34,6 +35,14 @@ _WHOLE_GENERATOR = {"hnet.generator_span": 8, "hnet.beta": 0.01, "hnet.pace": 1.
 _CIFAR = Experiment(
     stream="cifar100-50", methods=("bns", "hat", "bns-paper"), effort=0.27, always_flip=True
 )
+_CTRL = Experiment(
+    stream="ctrl-minus",
+    methods=("latest", "nearest", "mntdp", "bns", "bns-obvious", "bns-random", "bns-blind"),
+    seeds=3,
+    effort=0.3,
+    # The references get the time that bns may take, and mntdp the rate that was tuned on `mixed`.
+    settings={"latest.span": 1.5, "nearest.span": 1.5, "mntdp.pace": 1.0},
+)
 SUITE = (
     (("femnist",), _FEMNIST),
     (("mnist",), replace(_MNIST, stream="mnist-5", settings=_WHOLE_GENERATOR)),
@@ -48,6 +57,7 @@ SUITE = (
         ),
     ),
     (("",), Experiment(stream="mixed", methods=_MIXED, seeds=3, effort=0.3)),
+    *((("",), replace(_CTRL, stream=f"ctrl-{name}")) for name in SHORT),
     (
         ("femnist",),
         replace(
