@@ -2,34 +2,48 @@
 
     python benchmarks/agent_training.py TABLE [--ship]
 
+The table is too small for the LSTM, which would learn its noise. So a forest learns the rewards,
+and the policy learns from the forest, on many imagined tasks near the table's. It leaves the best
+fixed plan only where the trees agree.
+
 A plan's regret is how far its reward is below that of the best plan tried on the same task. Each
 dataset's tasks are judged by a policy that saw no row with that dataset, as a task or as a source
-that was tried. A plan that the table lacks counts as the worst one that it has.
+that was tried. The agent chooses among the plans that were tried.
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from agent_table import Row, Tried, read_table
+from agent_table import PLANS, Row, Tried, read_table
 from safetensors.torch import save_file
 from scipy.stats import sem, t
+from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from bns.core.plan import Plan
 from bns.search.actions import Space, fixed_plan
 from bns.search.agent import Agent
-from bns.search.observation import Observation, as_decisions, observe
-from bns.search.policy import SHIPPED, Policy, listed_loss, new_policy
+from bns.search.observation import ALL_ACTIONS, Observation, as_decisions, observe
+from bns.search.policy import SHIPPED, TEMPERATURE, Policy, new_policy
+from bns.search.reward import SIZE_PRICE
 
-THRIFTS = {0: 0.2, 1: 0.5, 3: 0.15, 10: 0.15}
-"""With their shares of the training. The table keeps cost and size apart, so it serves them all."""
-BLIND_SHARE = 0.15
-STEPS, RATE, DECAY = 150, 0.03, 3e-4
+VIEWS = [(1, False), (0, False), (1, False), (3, False), (1, True), (1, False), (10, False)]
+"""Each with its thrift, and whether it is blind. The table keeps cost and size apart."""
+DRAWS, NOISE = 6, 0.2
+"""How often each view of a task is imagined anew, and how far its features move."""
+CAUTION = 0.5
+"""A plan loses this much of the trees' disagreement about its lead over the fixed plan."""
+WORST = 1.5
+"""A training that failed counts as this far behind the best, and no further."""
+STEPS, RATE, OUTPUT_RATE, DECAY = 400, 0.02, 0.1, 1e-4
 SLOTS = 3
 FAMILIES = {"cifar10": "cifar", "cifar100": "cifar"}
 """These two are too much alike to judge each other."""
@@ -48,41 +62,92 @@ def blinded(space: Space) -> Space:
     return replace(space, state=state, needs=replace(space.needs, probe=None))
 
 
-class Lesson(NamedTuple):
-    """The episodes of all the tasks on one network."""
+class Episodes(NamedTuple):
+    """The listed plans of all the tasks on one network."""
 
     seen: Observation
     decisions_EX: Tensor
-    rewards_E: Tensor
     tasks_E: Tensor
-    shares_T: Tensor
+
+    def facts(self) -> np.ndarray:
+        """Of each plan and its source, for the reward model."""
+        rows_E, sources_E = torch.arange(len(self.tasks_E)), self.decisions_EX[:, 0]
+        actions_EDA = one_hot(self.decisions_EX[:, 1:-2:3], len(ALL_ACTIONS)).float()
+        # A new network is judged beside the source that fits best.
+        fits_EK = self.seen.steps_EKDG[:, :, -1, 0].masked_fill(~self.seen.offered_EK, -math.inf)
+        at = rows_E, torch.where(sources_E > 0, sources_E, 1 + fits_EK[:, 1:].argmax(1))
+        steps_EDG = self.seen.steps_EKDG[at]
+        state = self.seen.sources_EKF[at][:, :-1], steps_EDG[:, 0], steps_EDG[:, -1, [1, 5]]
+        plan = actions_EDA.mean(1), actions_EDA[:, 0], actions_EDA[:, -1], self.decisions_EX[:, -2:]
+        return torch.cat([*state, *plan, actions_EDA.prod(1)], 1).numpy()
+
+    def imagined(self, generator: torch.Generator) -> "Episodes":
+        """Tasks near these. The last source feature is the thrift, which stays."""
+        seen, count = Observation(*map(torch.clone, self.seen)), int(self.tasks_E.max()) + 1
+        for x in seen.sources_EKF[:, 1:, :-1], seen.steps_EKDG[:, 1:, :, :3]:
+            x += NOISE * torch.randn(count, *x.shape[1:], generator=generator)[self.tasks_E]
+        return self._replace(seen=seen)
 
 
-def lesson(rows: Sequence[Row]) -> Lesson:
-    seen, decisions, rewards, tasks, shares = [], [], [], [], []
-    for row in rows:
-        views = [(offered(row, thrift), share) for thrift, share in THRIFTS.items()]
-        for space, share in [*views, (blinded(offered(row)), BLIND_SHARE)]:
-            seen.append(observe(space, SLOTS).repeated(len(row.tried)))
-            decisions += [as_decisions(space, one.plan(space)) for one in row.tried]
-            rewards += [one.reward(space.needs.thrift) for one in row.tried]
-            tasks += [len(shares)] * len(row.tried)
-            shares.append(share)
+def episodes(rows: Sequence[Row], thrift: float = 1, blind: bool = False) -> Episodes:
+    spaces = [blinded(offered(row, thrift)) if blind else offered(row, thrift) for row in rows]
+    pairs = list(zip(rows, spaces, strict=True))
+    seen = (observe(space, SLOTS).repeated(len(row.tried)) for row, space in pairs)
+    decisions = [as_decisions(space, one.plan(space)) for row, space in pairs for one in row.tried]
+    tasks = [number for number, row in enumerate(rows) for _ in row.tried]
     joined = Observation(*map(torch.cat, zip(*seen, strict=True)))
-    return Lesson(joined, *map(torch.tensor, (decisions, rewards, tasks, shares)))
+    return Episodes(joined, torch.tensor(decisions), torch.tensor(tasks))
+
+
+def fixed_episodes(rows: Sequence[Row]) -> Tensor:
+    """Where each task's fixed plan is among the episodes."""
+    tried = ((row, one) for row in rows for one in row.tried)
+    fixed = [one.plan(row.space) == fixed_plan(offered(row)) for row, one in tried]
+    return torch.tensor(fixed).nonzero()[:, 0]
+
+
+def reward_model(groups: Sequence[Sequence[Row]], blind: bool) -> ExtraTreesRegressor:
+    """It predicts how far a plan is ahead of the task's others, before the price of its size."""
+    leads = []
+    for row in chain(*groups):
+        rewards_P = np.array([one.reward(thrift=0) for one in row.tried])
+        rewards_P = rewards_P.clip(rewards_P.max() - WORST)
+        leads += [*rewards_P - rewards_P.mean()]
+    facts_EF = np.concatenate([episodes(rows, blind=blind).facts() for rows in groups])
+    forest = ExtraTreesRegressor(min_samples_leaf=4, max_features=0.6, random_state=0)
+    return forest.fit(facts_EF, leads)
+
+
+def lessons(rows: Sequence[Row], seed: int) -> Iterator[list[tuple[Episodes, Tensor]]]:
+    """For each network, imagined tasks with the probability that each plan should have."""
+    groups = [[row for row in rows if row.network == name] for name in PLANS]
+    groups, generator = [*filter(None, groups)], torch.Generator().manual_seed(seed)
+    models = {blind: reward_model(groups, blind) for blind in (False, True)}
+
+    def lesson(rows: Sequence[Row], thrift: float, blind: bool) -> tuple[Episodes, Tensor]:
+        one = episodes(rows, thrift, blind).imagined(generator)
+        added_E = torch.tensor([tried.added for row in rows for tried in row.tried])
+        facts_EF = one.facts()
+        guesses_KE = torch.tensor(np.array([tree.predict(facts_EF) for tree in models[blind]]))
+        doubts_E = (guesses_KE - guesses_KE[:, fixed_episodes(rows)[one.tasks_E]]).std(0)
+        rewards_E = guesses_KE.mean(0) - CAUTION * doubts_E - thrift * SIZE_PRICE * added_E
+        by_task = (rewards_E / TEMPERATURE).split([len(row.tried) for row in rows])
+        return one, torch.cat([x.softmax(0) for x in by_task]).float()
+
+    for thrift, blind in VIEWS * DRAWS:
+        yield [lesson(group, thrift, blind) for group in groups]
 
 
 def train(rows: Sequence[Row], seed: int = 0) -> Policy:
-    networks = sorted({row.network for row in rows})
-    lessons = [lesson([row for row in rows if row.network == name]) for name in networks]
     policy = new_policy(seed)
-    optimiser = torch.optim.Adam(policy.parameters(), RATE, weight_decay=DECAY)
+    # The output layers start at zero, and have far to go.
+    outputs = [p for name, p in policy.named_parameters() if not name.startswith("lstm")]
+    groups = [{"params": policy.lstm.parameters()}, {"params": outputs, "lr": OUTPUT_RATE}]
+    optimiser = torch.optim.Adam(groups, RATE, weight_decay=DECAY)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
-    for _ in range(STEPS):
-        for one in lessons:
-            log_probabilities_E = policy(one.seen, one.decisions_EX)[1]
-            losses_T = listed_loss(log_probabilities_E, one.rewards_E, one.tasks_E)
-            (losses_T @ one.shares_T / len(rows)).backward()
+    for lesson in islice(cycle(lessons(rows, seed)), STEPS):
+        for one, wanted_E in lesson:
+            (-wanted_E @ policy(one.seen, one.decisions_EX)[1] / len(rows)).backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
@@ -102,17 +167,16 @@ def left_out(rows: Sequence[Row]) -> dict[str, Policy]:
 
 
 def outcome(row: Row, plan: Plan) -> Tried:
-    found = (one for one in row.tried if one.plan(row.space) == plan)
-    return next(found, min(row.tried, key=lambda one: one.reward(1)))
+    return next(one for one in row.tried if one.plan(row.space) == plan)
 
 
 def by_rule(row: Row) -> Plan:
     """The first plan of release 0.1.0, from the source with the best probe."""
     plan, space = fixed_plan(offered(row)), row.space
-    if row.network != "alexnet":
+    if row.network != "convnet":
         return plan
     name = plan.sources[0]
-    return Tried(name, "RRRAA", space.is_alike(name), name in space.lenders).plan(space)
+    return Tried(name, "RRRR", space.is_alike(name), name in space.lenders).plan(space)
 
 
 def judge(rows: Sequence[Row]) -> None:
@@ -120,7 +184,8 @@ def judge(rows: Sequence[Row]) -> None:
 
     def first(row: Row, view: Callable[[Space], Space] = lambda space: space) -> list[Tried]:
         agent = Agent(policies[family(row.dataset)], view(offered(row)), seed=0)
-        return [outcome(row, next(iter(agent.ranked())))]
+        chances_P = agent.log_probabilities([one.plan(row.space) for one in row.tried])
+        return [row.tried[chances_P.argmax()]]
 
     choosers: dict[str, Callable[[Row], list[Tried]]] = {
         "the agent": first,

@@ -96,8 +96,12 @@ def fixed_plan(space: Space) -> Plan:
     if not space.state:
         return space.uniform(Choice(Action.NEW))
     name = min(space.state, key=lambda name: space.state[name].probes[-1:])
-    reused = [Action.REUSE] * len(space.steps)
-    return space.taking(name, reused, space.is_alike(name), name in space.lenders)
+    actions = [Action.REUSE] * 3 + [Action.SHARE_ADAPT] * (len(space.steps) - 3)
+    return space.taking(name, actions, space.is_alike(name), name in space.lenders)
+
+
+def head_plan(space: Space, source: str) -> Plan:
+    return space.taking(source, [Action.SHARE] * len(space.steps), space.is_alike(source))
 
 
 def head_plans(space: Space) -> list[Plan]:
@@ -105,11 +109,10 @@ def head_plans(space: Space) -> list[Plan]:
 
     The first learns alone, and any other has to beat it.
     """
-    state, shared = space.state, [Action.SHARE] * len(space.steps)
+    state = space.state
     best_layers = min([PRETRAINED, *state], key=lambda name: state[name].probes[-1:])
     best_head = sorted(filter(space.is_alike, state), key=lambda name: -state[name].head)[:1]
-    names = PRETRAINED, best_layers, *best_head
-    return [space.taking(name, shared, space.is_alike(name)) for name in names]
+    return [head_plan(space, name) for name in (PRETRAINED, best_layers, *best_head)]
 
 
 def with_adapters(plan: Plan, locked: int) -> Plan:

@@ -58,7 +58,7 @@ class Agent:
     def ranked(self) -> dict[Plan, float]:
         """The likely plans with their probabilities, from the most likely on."""
         plans = list(dict.fromkeys(self.sample(_DRAWS)))
-        pairs = zip(plans, self._log_probabilities(plans).exp().tolist(), strict=True)
+        pairs = zip(plans, self.log_probabilities(plans).exp().tolist(), strict=True)
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
     def propose(self, effort: float) -> dict[Plan, float]:
@@ -71,13 +71,13 @@ class Agent:
 
     def learn(self, rewards: Mapping[Plan, float], images: int) -> None:
         """From plans that were judged on this many images."""
-        log_p_E = self._log_probabilities(list(rewards))
+        log_p_E = self.log_probabilities(list(rewards))
         rewards_E = torch.tensor(list(rewards.values()))
         self._policy.zero_grad()
         listed_loss(log_p_E, rewards_E, torch.zeros(len(rewards), dtype=torch.long)).backward()
         rate = _LESSON_RATE * min(1, images / _LESSON_IMAGES)
         torch.optim.SGD(self._policy.parameters(), rate).step()
 
-    def _log_probabilities(self, plans: Sequence[Plan]) -> torch.Tensor:
+    def log_probabilities(self, plans: Sequence[Plan]) -> torch.Tensor:
         decisions_ET = torch.tensor([as_decisions(self._space, plan) for plan in plans])
         return self._policy(self._seen.repeated(len(plans)), decisions_ET)[1]

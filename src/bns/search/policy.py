@@ -18,7 +18,7 @@ from bns.training.hardware import seeded
 SHIPPED = files("bns.search") / "policy.safetensors"
 """benchmarks/agent_training.py makes it."""
 _HIDDEN = 24
-_TEMPERATURE = 0.03
+TEMPERATURE = 0.03
 """A plan whose reward is lower by this much should be 1/e times as likely."""
 
 
@@ -104,6 +104,6 @@ def listed_loss(log_probabilities_E: Tensor, rewards_E: Tensor, tasks_E: Tensor)
     none_T = torch.zeros(int(tasks_E.max()) + 1)
     totals_T = none_T.index_add(0, tasks_E, log_probabilities_E.exp()).log()
     log_q_E = log_probabilities_E - totals_T[tasks_E]
-    losses_E = log_q_E.exp() * (_TEMPERATURE * log_q_E - rewards_E)
+    losses_E = log_q_E.exp() * (TEMPERATURE * log_q_E - rewards_E)
     # The second term keeps it to the kinds of plan that have been tried.
-    return none_T.index_add(0, tasks_E, losses_E) - _TEMPERATURE * totals_T
+    return none_T.index_add(0, tasks_E, losses_E) - TEMPERATURE * totals_T

@@ -38,6 +38,8 @@ def choose(search: Search, posed: Posed, policy: Policy, asked: Request) -> Chos
         "random": at_random.sample(len(proposed)),
         "fixed": [actions.fixed_plan(space)],
     }[kind]
+    if kind != "fixed":  # A head on the same source's layers costs next to nothing.
+        plans += [actions.head_plan(space, name) for name in plans[0].sources[:1]]
     winner = search.run(plans, posed.schedule)
     if kind == "agent" and (spares := [p for p in _spares(space, winner, posed) if p not in plans]):
         winner = search.run(spares, posed.schedule, best=winner)
@@ -61,8 +63,7 @@ def _spares(space: Space, winner: Result, posed: Posed) -> list[Plan]:
     best = min(probes, key=probes.__getitem__)
     if not Comparison(costs_N - min(probes[best], space.needs.probe)).exceeds(2):
         return []
-    shared = space.taking(best, [Action.SHARE] * len(space.steps), space.is_alike(best))
-    return [shared, space.uniform(Choice(Action.NEW))]
+    return [actions.head_plan(space, best), space.uniform(Choice(Action.NEW))]
 
 
 def _by_trial(search: Search, space: Space) -> str:
