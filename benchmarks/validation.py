@@ -36,8 +36,8 @@ def run(stream: Stream, seed: int, effort: float, mode: str, model: bns.Model) -
             mode=mode,
             advise=False,
         )
-        if mode == "default":
-            model.refresh()
+    if mode == "default":
+        model.refresh()
     seconds, summary = time.process_time() - start, model.inspect()
     scores = [model.evaluate((v.pixels, v.labels), name).accuracy for name, v in validation.items()]
     return {

@@ -120,7 +120,7 @@ def test_a_long_stream_is_refreshed_every_tenth_task_and_at_its_end(setup, tasks
     learner._count_changes = lambda: len(learned)
     for _ in range(23):
         learner.learn(tasks[0])
-    assert refreshed == [*range(1, 11), 20, 23]
+    assert refreshed == [10, 20, 23]
 
 
 def test_flips_are_chosen_once_and_reach_the_task(divide, tmp_path, monkeypatch):

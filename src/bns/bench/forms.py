@@ -16,7 +16,7 @@ from bns.options import Ablation
 from bns.store import Store
 
 _REFRESH_PERIOD = 10
-"""Past this many tasks, all are refreshed only this often, since that costs more as they grow."""
+"""In tasks. A refresh tries every old task, so one after each task would cost the most by far."""
 
 
 class Bns(Learner):
@@ -50,7 +50,7 @@ class Bns(Learner):
                 **self.settings,
             )
         count = len(self._tasks) + 1
-        due = count < _REFRESH_PERIOD or count % _REFRESH_PERIOD == 0 or count == self.setup.length
+        due = count % _REFRESH_PERIOD == 0 or count == self.setup.length
         if self.refreshes and due and self._count_changes() == self._changes + 1:
             self.model.refresh()
         self._tasks.append(task)

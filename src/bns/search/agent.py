@@ -5,7 +5,7 @@ from typing import Protocol
 
 import torch
 
-from bns.core.plan import Plan
+from bns.core.plan import Action, Plan
 from bns.search.actions import Space
 from bns.search.observation import as_decisions, as_plan, observe
 from bns.search.policy import Policy, listed_loss, policy_loss
@@ -62,12 +62,14 @@ class Agent:
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
     def propose(self, effort: float) -> dict[Plan, float]:
-        """The most likely plan, and then any that it is not sure to beat."""
+        """The most likely plan, and then any of another kind that it is not sure to beat."""
         ranked = self.ranked()
         least = max(ranked.values()) * _DOUBT / max(1, effort) ** 2
-        return dict(
-            [pair for pair in ranked.items() if pair[1] >= least][: 1 + max(1, int(effort))]
-        )
+        # Two sources are about as likely where they are alike, and so would their networks be.
+        kinds: dict[tuple[Action, ...], Plan] = {}
+        for plan in (plan for plan in ranked if ranked[plan] >= least):
+            kinds.setdefault(tuple(choice.action for choice in plan.choices), plan)
+        return {plan: ranked[plan] for plan in [*kinds.values()][: 1 + max(1, int(effort))]}
 
     def learn(self, rewards: Mapping[Plan, float], images: int) -> None:
         """From plans that were judged on this many images."""
