@@ -88,11 +88,11 @@ def test_it_tries_other_plans_only_where_it_is_in_doubt():
     policy, space = new_policy(), usual_space(heads=frozenset(), lenders=())
     policy.pointer.bias.data[9] = 20  # Any source is better than none, and both are alike.
     policy.action.bias.data[list(Action).index(Action.REUSE)] = 20
-    assert len(Agent(policy, space, 0).propose(effort=1)) == 2
-    alone = replace(space, state={"a": space.state["a"]})
-    assert list(Agent(policy, alone, 0).propose(effort=1)) == [
-        alone.taking("a", [Action.REUSE] * 2, head=False)
-    ]
+    (plan,) = Agent(policy, space, 0).propose(effort=1)
+    assert plan == space.taking(*plan.sources, [Action.REUSE] * 2, head=False)
+    policy.action.bias.data[list(Action).index(Action.SHARE)] = 20
+    first, second = Agent(policy, space, 0).propose(effort=1)
+    assert [one.action for one in first.choices] != [one.action for one in second.choices]
 
 
 def test_it_goes_on_learning_in_step_with_the_evidence():
