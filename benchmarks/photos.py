@@ -124,9 +124,9 @@ def fine_tuning(data: Path, rate: float, seed: int) -> dict[str, float]:
     return {"accuracy": accuracy, "seconds": seconds, "rate": rate}
 
 
-def ours(data: Path, model: bns.Model, seed: int, size: int | None) -> dict[str, object]:
+def ours(data: Path, model: bns.Model, seed: int, size: int | None, effort: float) -> dict:
     start = time.process_time()
-    learned = model.learn(data, seed=seed, image_size=size)
+    learned = model.learn(data, seed=seed, image_size=size, effort=effort)
     seconds, answers = time.process_time() - start, model.predict(data / "test", learned.task)
     truth = [Path(path).parent.name for path in answers.paths]
     return {
@@ -154,6 +154,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=["bns", "probe", "fine-tuning"])
     parser.add_argument("--rate", type=float, help="of the fine-tuning, which is otherwise tuned")
     parser.add_argument("--size", type=int, help=f"of bns's images. Its rivals' have {SIZE} pixels")
+    parser.add_argument("--effort", type=float, default=1.0, help="of bns. Give each its own OUT")
     parser.add_argument("--cache", type=Path, help="lets bns's seeds share the network's passes")
     asked = parser.parse_args()
     asked.out.mkdir(parents=True, exist_ok=True)
@@ -176,7 +177,7 @@ def main() -> None:
         if method == "bns":
             with cached_network(asked.cache) if asked.cache else nullcontext():
                 key = {"seed": seed, "size": size} | ({"cached": True} if asked.cache else {})
-                return kept(method, ours, data, model, seed, size, **key)
+                return kept(method, ours, data, model, seed, size, asked.effort, **key)
         if method == "auto":
             return kept(method, picks, data, model, seed=seed, size=size)
         if method == "probe":
