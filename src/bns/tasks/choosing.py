@@ -45,8 +45,10 @@ def choose(search: Search, posed: Posed, policy: Policy, asked: Request) -> Chos
         winner = search.run(spares, posed.schedule, best=winner)
     if len(rewards := {one.plan: one.reward for one in search.finalists}) > 1:
         agent.learn(rewards, len(winner.outcome.rows_N))
-    if winner.plan != next(iter(proposed)) or not space.state:
+    if kind != "agent" or not space.state:
         return Chosen(winner, _by_trial(search, space))
+    if winner.plan != plans[0]:
+        return Chosen(winner, "For its size, it beat the agent's first choice on held-out images.")
     return Chosen(winner, _by_agent(winner.plan, proposed[winner.plan], space))
 
 
