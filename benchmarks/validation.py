@@ -19,6 +19,7 @@ import numpy as np
 import bns
 from bns.bench.streams import Stream, load_stream
 from bns.core.events import ignore
+from bns.options import Ablation
 
 
 def run(stream: Stream, seed: int, effort: float, mode: str, model: bns.Model) -> dict:
@@ -35,11 +36,15 @@ def run(stream: Stream, seed: int, effort: float, mode: str, model: bns.Model) -
             effort=effort,
             mode=mode,
             advise=False,
+            ablation=Ablation(estimate=False),
         )
     if mode == "default":
         model.refresh()
     seconds, summary = time.process_time() - start, model.inspect()
-    scores = [model.evaluate((v.pixels, v.labels), name).accuracy for name, v in validation.items()]
+    scores = [
+        np.mean(model.predict(list(v.pixels), name).labels == v.labels).item()
+        for name, v in validation.items()
+    ]
     return {
         "seed": seed,
         "accuracy": round(100 * float(np.mean(scores)), 2),

@@ -38,7 +38,9 @@ def choose(search: Search, posed: Posed, policy: Policy, asked: Request) -> Chos
         "random": at_random.sample(len(proposed)),
         "fixed": [actions.fixed_plan(space)],
     }[kind]
-    if kind != "fixed":  # A head on the same source's layers costs next to nothing.
+    # A head on the same source's layers costs next to nothing. But a plan that replays trains a
+    # trunk for all the alike tasks, old and new, and this task's images cannot show that gain.
+    if kind != "fixed" and not plans[0].lenders:
         plans += [actions.head_plan(space, name) for name in plans[0].sources[:1]]
     winner = search.run(plans, posed.schedule)
     if kind == "agent" and (spares := [p for p in _spares(space, winner, posed) if p not in plans]):
