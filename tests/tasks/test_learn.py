@@ -132,7 +132,7 @@ def test_a_plan_that_fails_gives_way_to_one_that_cannot(taught, monkeypatch):
     monkeypatch.setattr(Agent, "propose", propose)
     monkeypatch.setattr(Trainer, "run", ruined)
     result = taught.learn(pictures("cd", 50, seed=1), "second", **QUICK)
-    assert result.held_out_accuracy == 1 and result.why.startswith("Of 3 candidates")
+    assert result.held_out_accuracy == 1 and "beat the agent's first choice" in result.why
 
 
 def test_a_reused_first_layer_takes_the_new_images_brightness(tmp_path, force_plan):
@@ -162,7 +162,7 @@ def test_a_small_task_finds_the_one_related_source_and_gains_from_it(tmp_path):
     result = model.learn(parity(2, 60), "parity", **QUICK | {"effort": 0.2})
     alone.learn(parity(2, 60), "parity", **QUICK | {"effort": 0.2})
     helped, unhelped = (one.evaluate(parity(40, 100), "parity").accuracy for one in (model, alone))
-    assert "better on its source's layers" in result.why or "candidates" in result.why
+    assert "better on its source's layers" in result.why or "first choice" in result.why
     assert "digits" in result.plan.sources and helped > unhelped + 0.03
     done = [e.done for e in events if isinstance(e, bns.Progress) and e.done is not None]
     assert np.diff(done).min() > -1e-9 and done[-1] > 0.5
@@ -304,3 +304,17 @@ def test_paper_mode_serves_every_task_from_the_newest_trunk(tmp_path):
     for verb in (model.refresh, model.rollback, lambda task: model.update(pictures("ab"), task)):
         with pytest.raises(bns.ModelError, match="Paper mode has no"):
             verb("first")
+
+
+@pytest.mark.parametrize("replays", [False, True])
+def test_a_head_alone_is_tried_too_unless_the_plan_replays(taught, monkeypatch, replays):
+    def propose(agent, effort):
+        space = agent._space
+        return {space.taking("first", [Action.REUSE] * len(space.steps), True, replays): 1.0}
+
+    monkeypatch.setattr(Agent, "propose", propose)
+    events = []
+    bns.Model(taught.path, listener=events.append).learn(pictures("ab", seed=3), "more", **QUICK)
+    plans = [event.plan for event in events if isinstance(event, bns.Candidate)]
+    assert bool(plans[0].lenders) == replays
+    assert [plan.trains_layers for plan in plans] == [True] + [False] * (not replays)
