@@ -1,6 +1,6 @@
 """Accuracy against size as `--thrift` rises, with the epochs of the results page.
 
-    python benchmarks/thrift.py DATASETS OUT docs/images/thrift.svg
+    python benchmarks/thrift.py DATASETS OUT thrift.svg
 
 It resumes as `bns bench` does. Start OUT as a copy of results/, and the default is not run again.
 """

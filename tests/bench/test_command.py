@@ -52,6 +52,10 @@ def test_the_suite_finds_all_its_data_first_and_gives_each_stream_a_folder(tmp_p
     assert [one.data for one, _ in started if one.stream == "mixed"] == [tmp_path]
     data = {one.stream: one.data for one, _ in started}
     assert (data["cifar100-50"], data["cifar10-5"]) == (tmp_path / "cifar100", None)
+    assert "ctrl-in" not in data
+    (tmp_path / "eurosat").mkdir()
+    run("paper", "--data", tmp_path, "--out", tmp_path / "out")
+    assert "ctrl-in" in {one.stream for one, _ in started}
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,8 @@ def run_suite(
     """Each stream has a subfolder of `out`."""
     datasets, planned = existing(datasets), []
     for names, experiment in SUITE:
+        if experiment.stream.startswith("ctrl-") and not find_dataset(datasets, "eurosat"):
+            continue  # They are not the paper's, and need data that cannot be downloaded.
         data = find_dataset(datasets, *names)
         if data is None and experiment.stream not in _DOWNLOADED:
             raise DataError(f"{datasets} has no {' or '.join(names)}. Put that dataset there.")
