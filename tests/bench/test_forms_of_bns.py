@@ -80,7 +80,7 @@ def test_a_task_that_the_model_has_committed_is_not_learned_again(setup, tasks, 
     refreshes = []
     monkeypatch.setattr(Model, "refresh", lambda model: refreshes.append(model))
     for _ in range(2):
-        learner = METHODS["bns"](setup, {})
+        learner = METHODS["bns"](replace(setup, length=1), {})
         learner.learn(tasks[0])
     assert [task.name for task in learner.model.inspect().tasks] == ["0"]
     assert len(refreshes) == 2

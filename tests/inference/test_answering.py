@@ -207,7 +207,7 @@ def test_auto_keeps_its_landmarks_until_a_task_changes(taught, monkeypatch):
 
 def test_auto_finds_the_task_among_small_networks(taught, notes, tmp_path):
     add_task(taught, "grey", "c", MLP)
-    add_task(taught, "larger", "d", Architecture("convnet", 3, 24))
+    add_task(taught, "larger", "d", Architecture("convnet", 3, 48))
     (tmp_path / "broken.png").write_text("no image")
     routed = taught.predict([*pictures("abcd", 3, seed=8)[0], tmp_path / "broken.png"], "auto")
     assert routed.tasks == ["first"] * 6 + ["grey"] * 3 + ["larger"] * 3 + [None]

@@ -67,6 +67,9 @@ def test_damage_is_named_and_spares_the_other_tasks(taught, force_plan, monkeypa
     force_plan(Action.NEW)
     taught.learn(pictures("cd", seed=1), "second", **QUICK)
     monkeypatch.undo()
+    if part == "policy":  # A model stores one only once its agent has compared two plans.
+        taught.learn(pictures("cd", seed=3), "lesson", sources=["first"], **QUICK)
+        taught.remove("lesson")
     expected = answers(taught, "second")
     with Store(taught.path).reading() as snapshot:
         version = snapshot.task("first").version

@@ -101,13 +101,22 @@ def test_a_pretrained_networks_normalisation_and_either_head_are_inside(
     assert_agree(session.run(None, {"images": batch})[0], expected)
 
 
+TINT = [1, 0.9, 0.75]
+
+
+def like_the_photos(mode, seed):
+    images, labels = pictures("ab", 40, seed)
+    tints = np.array([TINT, [1, 1, 1]] * 40)[:, None, None]
+    return images if mode == "L" else (images[..., None] * tints).astype(np.uint8), labels
+
+
 def write_photos(folder):
     """Tinted, not square, and stored on their side, as a phone stores them."""
     turned = Image.Exif()
     turned[0x0112] = 6
     kinds = cycle([("RGB", "jpg"), ("L", "jpg"), ("CMYK", "jpg"), ("P", "png"), ("RGB", "webp")])
     for index, image in enumerate(pictures("ab", 5, seed=5)[0]):
-        tinted = Image.fromarray((image[..., None] * [1, 0.9, 0.75]).astype(np.uint8))
+        tinted = Image.fromarray((image[..., None] * TINT).astype(np.uint8))
         photo = tinted.resize((640, 480), Image.Resampling.NEAREST).rotate(90, expand=True)
         mode, suffix = next(kinds)
         photo.convert(mode).save(folder / f"{index}.{suffix}", exif=turned)
@@ -121,9 +130,9 @@ def test_the_documented_server_answers_as_predict_does_from_photo_files(
     monkeypatch.chdir(tmp_path)
     model, options = bns.Model("model"), QUICK | {"network": network, "effort": 0.5}
     force_plan(Action.NEW)
-    model.learn(pictures("ab", 40), "first", **options)
+    model.learn(like_the_photos(mode, seed=0), "first", **options)
     force_plan(Action.SHARE_ADAPT, "first")
-    model.learn(pictures("ab", 40, seed=1), "second", **options)
+    model.learn(like_the_photos(mode, seed=1), "second", **options)
     model.export("all.onnx", "second")
 
     code = re.search(r"```python\n(.*?)```", (DOCS / "export.md").read_text("utf-8"), re.S)[1]
