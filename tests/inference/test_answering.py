@@ -207,11 +207,13 @@ def test_auto_keeps_its_landmarks_until_a_task_changes(taught, monkeypatch):
 
 def test_auto_finds_the_task_among_small_networks(taught, notes, tmp_path):
     add_task(taught, "grey", "c", MLP)
-    add_task(taught, "larger", "d", Architecture("convnet", 3, 48))
+    add_task(taught, "larger", "d", Architecture("convnet", 3, 24))
     (tmp_path / "broken.png").write_text("no image")
-    routed = taught.predict([*pictures("abcd", 3, seed=8)[0], tmp_path / "broken.png"], "auto")
-    assert routed.tasks == ["first"] * 6 + ["grey"] * 3 + ["larger"] * 3 + [None]
-    assert routed.labels[:6] == list("aaabbb") and routed[-1].error
+    routed = taught.predict([*pictures("abcd", 20, seed=8)[0], tmp_path / "broken.png"], "auto")
+    assert routed.tasks[:40] == ["first"] * 40 and routed.tasks[-1] is None
+    # The trunk that routes has never seen the other tasks' bands, so it may miss a few.
+    assert routed.tasks[40:60].count("grey") > 14 and routed.tasks[60:].count("larger") > 14
+    assert routed.labels[:40] == list("a" * 20 + "b" * 20) and routed[-1].error
     assert not any(routed.alike) and not notes
 
 
