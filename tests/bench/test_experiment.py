@@ -46,6 +46,21 @@ def test_held_out_images_choose_the_settings_and_test_images_nothing(quick, cent
     assert {pixels.tobytes() for where, pixels in centroids.asked if where == "tuning"} == held_out
 
 
+def test_a_method_that_says_it_forgets_nothing_is_held_to_it_at_the_end(quick, centroids, tmp_path):
+    class Boaster(centroids):
+        grid = ({"sign": 1.0},)
+
+        def kept_old_answers(self):
+            return True
+
+        def logits(self, pixels, task):
+            return super().logits(pixels, task) * (1 if task + 1 == len(self.means) else -1)
+
+    bench(quick(Boaster), tmp_path)
+    (run,) = saved(tmp_path, "run", method="boaster")
+    assert run["accuracy"] == [[100], [100, 100], [0, 0, 100]]
+
+
 def test_each_seed_can_have_an_order_of_its_own(quick, centroids, tmp_path):
     bench(quick(centroids, shuffle=True, seeds=2), tmp_path)
     orders = [[one["task"] for one in saved(tmp_path, "split", seed=seed)] for seed in (0, 1)]

@@ -30,6 +30,9 @@ class Copies(Method):
     def logits(self, pixels: Pixels, task: int) -> Logits:
         return infer(self.network(task), pixels, self.setup.device)
 
+    def kept_old_answers(self) -> bool:
+        return True
+
     def features(self, pixels: Pixels, task: int) -> Tensor:
         return torch.from_numpy(infer(self.network(task)[:-1], pixels, self.setup.device))
 

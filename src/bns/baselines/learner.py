@@ -89,6 +89,10 @@ class Learner(ABC):
     def restore(self, tasks: Sequence[Task], state: Tensors) -> None:
         """Takes a new learner to where one stood after these tasks."""
 
+    def kept_old_answers(self) -> bool:
+        """Whether the latest task left the others' networks alone, so their scores still stand."""
+        return False
+
     def epochs(self, task: Task) -> int:
         """Of one training, for the tables."""
         return int(self.settings.get("epochs", self.setup.recipe(len(task.train)).epochs))

@@ -49,12 +49,13 @@ class Bns(Learner):
                 advise=False,
                 **self.settings,
             )
-        count = len(self._tasks) + 1
-        due = count % _REFRESH_PERIOD == 0 or count == self.setup.length
-        if self.refreshes and due and self._count_changes() == self._changes + 1:
-            self.model.refresh()
         self._tasks.append(task)
+        if self._refresh_is_due() and self._count_changes() == self._changes + 1:
+            self.model.refresh()
         self._changes = self._count_changes()
+
+    def kept_old_answers(self) -> bool:
+        return self.mode == "default" and not self._refresh_is_due()
 
     def logits(self, pixels: Pixels, task: int) -> Logits:
         probabilities = self.model.predict(list(pixels), str(task)).probabilities
@@ -74,6 +75,10 @@ class Bns(Learner):
 
     def plan(self) -> Plan:
         return self.model.inspect().tasks[-1].plan
+
+    def _refresh_is_due(self) -> bool:
+        count = len(self._tasks)
+        return self.refreshes and (count % _REFRESH_PERIOD == 0 or count == self.setup.length)
 
     def _count_changes(self) -> int:
         """Each new task, and each move of an old one, raises the sum of the version numbers."""

@@ -55,13 +55,13 @@ def _learn_next(learner: Learner, tasks: ScoredTasks, run: Run) -> None:
     run.epochs.append(learner.epochs(task))
     plan = learner.plan()
     run.actions.append([c.action + "+mask" * c.masked for c in plan.choices] if plan else [])
-    scored = tasks[: index + 1] if learner.sequential or index + 1 == len(tasks) else []
-    run.accuracy.append(
-        [
-            100 * old.accuracy(learner.logits(images.pixels, t), images)
-            for t, (old, images) in enumerate(scored)
-        ]
-    )
+    is_last = index + 1 == len(tasks)
+    scored = tasks[: index + 1] if learner.sequential or is_last else []
+    # The last row is always measured in full, so ACC and BWT take no method at its word.
+    kept = run.accuracy[-1] if index and not is_last and learner.kept_old_answers() else []
+    fresh = [*enumerate(scored)][len(kept) :]
+    scores = [100 * old.accuracy(learner.logits(x.pixels, t), x) for t, (old, x) in fresh]
+    run.accuracy.append([*kept, *scores])
 
 
 def _checkpoint(learner: Learner) -> Path:

@@ -43,6 +43,11 @@ _CTRL = Experiment(
     # The references get the time that bns may take, and mntdp the rate that was tuned on `mixed`.
     settings={"latest.span": 1.5, "nearest.span": 1.5, "mntdp.pace": 1.0},
 )
+_CTRLS = (
+    *(replace(_CTRL, stream=f"ctrl-{name}") for name in SHORT),
+    replace(_CTRL, stream="ctrl-long", methods=_CTRL.methods[:5], seeds=1),
+)
+"""They are not the paper's and need data that cannot be downloaded, so they may be left out."""
 SUITE = (
     (("femnist",), _FEMNIST),
     (("mnist",), replace(_MNIST, stream="mnist-5", settings=_WHOLE_GENERATOR)),
@@ -57,7 +62,7 @@ SUITE = (
         ),
     ),
     (("",), Experiment(stream="mixed", methods=_MIXED, seeds=3, effort=0.3)),
-    *((("",), replace(_CTRL, stream=f"ctrl-{name}")) for name in SHORT),
+    *((("",), experiment) for experiment in _CTRLS),
     (
         ("femnist",),
         replace(
@@ -122,8 +127,8 @@ def run_suite(
     """Each stream has a subfolder of `out`."""
     datasets, planned = existing(datasets), []
     for names, experiment in SUITE:
-        if experiment.stream.startswith("ctrl-") and not find_dataset(datasets, "eurosat"):
-            continue  # They are not the paper's, and need data that cannot be downloaded.
+        if experiment in _CTRLS and not find_dataset(datasets, "eurosat"):
+            continue
         data = find_dataset(datasets, *names)
         if data is None and experiment.stream not in _DOWNLOADED:
             raise DataError(f"{datasets} has no {' or '.join(names)}. Put that dataset there.")
