@@ -51,8 +51,8 @@ DATASETS = {
 }
 RELATIONS = ("same", "same", "shifted", "recoloured", "inverted", "related", "related", "other")
 TASKS, VALIDATION = 6, 600
-LARGE, TINY = 100, 200
-"""From these numbers on, a life has larger tasks, or else tiny ones that all vary its first."""
+LARGE, TINY, ALIKE = range(100, 200), range(200, 300), range(300, 400)
+"""These lives have larger tasks, tiny ones that all vary the first, or only more of the first."""
 
 
 class Tried(msgspec.Struct):
@@ -138,16 +138,20 @@ class Life:
         least, most = (300, 4000) if number == 0 else (40, 300 / effort)
         if self.network != "convnet" and number:
             least, most = 100, (900 if self.network == "mlp" else 300) / effort
-        if self.number >= TINY:
+        if self.number in ALIKE:
+            least, most = 100 / effort, 400 / effort
+        elif self.number in TINY:
             least, most = (40, 120) if number else (1500, 4000)
-        elif self.number >= LARGE and number:
+        elif self.number in LARGE and number:
             least, most = 250 / effort, (2400 if self.network == "mlp" else 900) / effort
         return int(np.exp(self.rng.uniform(np.log(least), np.log(most))))
 
     def draw(self) -> Draw:
         rng, relation = self.rng, str(self.rng.choice(RELATIONS)) if self.draws else "first"
         old = self.draws[rng.choice([0, rng.integers(len(self.draws))])] if self.draws else None
-        if old and self.number >= TINY:
+        if old and self.number in ALIKE:
+            relation = "same"
+        if old and self.number in TINY:
             old, relation = self.draws[0], str(rng.choice(["recoloured", "inverted", "shifted"]))
         if old and relation not in ("related", "other"):
             changes = {

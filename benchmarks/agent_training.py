@@ -22,8 +22,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from agent_table import PLANS, Row, Tried, read_table
+from agent_worth import with_interval
 from safetensors.torch import save_file
-from scipy.stats import sem, t
 from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -124,18 +124,21 @@ def lessons(rows: Sequence[Row], seed: int) -> Iterator[list[tuple[Episodes, Ten
     groups, generator = [*filter(None, groups)], torch.Generator().manual_seed(seed)
     models = {blind: reward_model(groups, blind) for blind in (False, True)}
 
-    def lesson(rows: Sequence[Row], thrift: float, blind: bool) -> tuple[Episodes, Tensor]:
-        one = episodes(rows, thrift, blind).imagined(generator)
+    real = {view: [episodes(rows, *view) for rows in groups] for view in set(VIEWS)}
+    fixed = [fixed_episodes(rows) for rows in groups]
+
+    def lesson(group: int, thrift: float, blind: bool) -> tuple[Episodes, Tensor]:
+        rows, one = groups[group], real[thrift, blind][group].imagined(generator)
         added_E = torch.tensor([tried.added for row in rows for tried in row.tried])
         facts_EF = one.facts()
         guesses_KE = torch.tensor(np.array([tree.predict(facts_EF) for tree in models[blind]]))
-        doubts_E = (guesses_KE - guesses_KE[:, fixed_episodes(rows)[one.tasks_E]]).std(0)
+        doubts_E = (guesses_KE - guesses_KE[:, fixed[group][one.tasks_E]]).std(0)
         rewards_E = guesses_KE.mean(0) - CAUTION * doubts_E - thrift * SIZE_PRICE * added_E
         by_task = (rewards_E / TEMPERATURE).split([len(row.tried) for row in rows])
         return one, torch.cat([x.softmax(0) for x in by_task]).float()
 
     for thrift, blind in VIEWS * DRAWS:
-        yield [lesson(group, thrift, blind) for group in groups]
+        yield [lesson(group, thrift, blind) for group in range(len(groups))]
 
 
 def train(rows: Sequence[Row], seed: int = 0) -> Policy:
@@ -204,10 +207,9 @@ def judge(rows: Sequence[Row]) -> None:
         picks = [[(p.reward(1), p.accuracy, p.added) for p in choose(row)] for row in rows]
         rewards_R, accuracies_R, added_R = np.array([np.mean(one, 0) for one in picks]).T
         own_R = rewards_R if own_R is None else own_R
-        lead_R = own_R - rewards_R
         print(
             f"| {name} | {(best_R - rewards_R).mean():.3f} "
-            f"| {lead_R.mean():+.3f} ± {t.ppf(0.975, len(rows) - 1) * sem(lead_R):.3f} "
+            f"| {with_interval([*own_R - rewards_R], digits=3)} "
             f"| {accuracies_R.mean():.1%} | {added_R.mean():.0%} |"
         )
 

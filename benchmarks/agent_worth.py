@@ -15,9 +15,9 @@ from bns.bench.streams.ctrl import SHORT
 from bns.bench.summary import interval
 
 
-def with_interval(leads: list[float]) -> str:
-    bounds = interval(leads)
-    return f"{mean(leads):+.2f}" + (f" ± {bounds[1] - mean(leads):.2f}" if bounds else "")
+def with_interval(leads: list[float], digits: int = 2) -> str:
+    lead, bounds = mean(leads), interval(leads)
+    return f"{lead:+.{digits}f}" + (f" ± {bounds[1] - lead:.{digits}f}" if bounds else "")
 
 
 def main() -> None:

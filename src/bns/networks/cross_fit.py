@@ -46,7 +46,7 @@ def cross_fit(
         logits_NC = over_rows(lambda x: head.eval()(x.to(head.bias.device)), features_NF)
         settled_N = seen_N & torch.from_numpy(are_right(logits_NC.numpy(), targets_N.numpy()))
     views = features_NF, *mirrored
-    pooled_MF = torch.cat([over_rows(torch.clone, x[:, : head.pooled.in_features]) for x in views])
+    pooled_MF = over_rows(torch.clone, *(x[:, : head.pooled.in_features] for x in views))
     facts = (torch.cat([x_N] * len(views)) for x_N in (targets_N, folds_N, settled_N))
     pooled_NC = _fit_pooled(head, pooled_MF, *facts)[: len(folds_N)]
     _fit_members(head, views, targets_N, folds_N, settled_N, recipe, report)
@@ -54,10 +54,10 @@ def cross_fit(
 
 
 @torch.no_grad()
-def over_rows(function: Callable[[Tensor], Tensor], features_NF: Tensor) -> Tensor:
+def over_rows(function: Callable[[Tensor], Tensor], *features: Tensor) -> Tensor:
     """In fp32, and a few rows at a time, since the features may lie on disk."""
     pieces = []
-    for piece in features_NF.split(_CHUNK):
+    for piece in (piece for x_NF in features for piece in x_NF.split(_CHUNK)):
         pieces.append(function(piece.float()).float().cpu())
         release()
     return torch.cat(pieces)

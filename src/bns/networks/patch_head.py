@@ -80,6 +80,11 @@ class PatchHead(nn.Module):
 
     def members(self, features_NF: Tensor) -> Tensor:
         """Each patch network's logits: (images, members, classes)."""
+        x_NMH = dropout(self.units(features_NF), _DROPOUT, self.training)
+        return torch.einsum("nmh,cmh->nmc", x_NMH, self.weight) + self.bias.T
+
+    def units(self, features_NF: Tensor) -> Tensor:
+        """Each patch network's hidden units, pooled over the patches."""
         patches_NF = features_NF[:, self.pooled.in_features :]
         units_NLH = self.hidden(patches_NF.unflatten(1, (-1, self.hidden.in_features)))
         side = math.isqrt(units_NLH.shape[1])
@@ -90,9 +95,7 @@ class PatchHead(nn.Module):
         coarse_NHYX = avg_pool2d(coarse_NHYX, 3, stride=1, padding=1, count_include_pad=False)
         maps = gelu(fine_NHYX), gelu(coarse_NHYX)
         pooled = [y for x in maps for y in (x.mean((2, 3)), x.amax((2, 3)))]
-        x_NMH = torch.cat([x.unflatten(1, (MEMBERS, -1)) for x in pooled], 2)
-        x_NMH = dropout(x_NMH, _DROPOUT, self.training)
-        return torch.einsum("nmh,cmh->nmc", x_NMH, self.weight) + self.bias.T
+        return torch.cat([x.unflatten(1, (MEMBERS, -1)) for x in pooled], 2)
 
     @staticmethod
     def load(head: Head, lookup: Lookup) -> "PatchHead":

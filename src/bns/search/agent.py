@@ -74,9 +74,8 @@ class Agent:
     def learn(self, rewards: Mapping[Plan, float], images: int) -> None:
         """From plans that were judged on this many images."""
         log_p_E = self.log_probabilities(list(rewards))
-        rewards_E = torch.tensor(list(rewards.values()))
         self._policy.zero_grad()
-        listed_loss(log_p_E, rewards_E, torch.zeros(len(rewards), dtype=torch.long)).backward()
+        listed_loss(log_p_E, torch.tensor(list(rewards.values()))).backward()
         rate = _LESSON_RATE * min(1, images / _LESSON_IMAGES)
         torch.optim.SGD(self._policy.parameters(), rate).step()
 

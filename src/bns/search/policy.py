@@ -95,15 +95,13 @@ def policy_loss(log_probabilities_E: Tensor, rewards_E: Tensor) -> Tensor:
     return -(rewards_E.float() * log_probabilities_E).mean()
 
 
-def listed_loss(log_probabilities_E: Tensor, rewards_E: Tensor, tasks_E: Tensor) -> Tensor:
-    """For each task, Eq. 8 as an exact mean over its listed plans, less a bonus for entropy.
+def listed_loss(log_probabilities_E: Tensor, rewards_E: Tensor) -> Tensor:
+    """Eq. 8 as an exact mean over one task's listed plans, less a bonus for entropy.
 
     At its least, a plan's probability goes with exp(expected reward / temperature). Plans that are
     about as good are then about as likely, so the policy's spread is its doubt.
     """
-    none_T = torch.zeros(int(tasks_E.max()) + 1)
-    totals_T = none_T.index_add(0, tasks_E, log_probabilities_E.exp()).log()
-    log_q_E = log_probabilities_E - totals_T[tasks_E]
-    losses_E = log_q_E.exp() * (TEMPERATURE * log_q_E - rewards_E)
+    total = log_probabilities_E.logsumexp(0)
+    log_q_E = log_probabilities_E - total
     # The second term keeps it to the kinds of plan that have been tried.
-    return none_T.index_add(0, tasks_E, losses_E) - TEMPERATURE * totals_T
+    return log_q_E.exp() @ (TEMPERATURE * log_q_E - rewards_E) - TEMPERATURE * total

@@ -48,6 +48,8 @@ class Search:
         """The given plans' results in the final rungs, from the incumbent on."""
         self._data, self._backbone = self.executor.trainer.data, self.executor.trainer.backbone
         self._began, self._done, self._planned = time.monotonic(), 0.0, 1.0
+        self._mirrored = 0
+        """How many mirror images of each image the network has read."""
 
     def run(
         self,
@@ -75,6 +77,7 @@ class Search:
 
             self._plan_progress(schedule[number:], len(plans))
             results = self._train(rung, plans)
+            self._mirrored = max(self._mirrored, rung.mirrors)
             if rung.final:
                 self.finalists += results
             for _ in range(rung.updates):
@@ -112,7 +115,8 @@ class Search:
     def _skips(self, rung: Rung, plans: int, best: Result | None, sampler: Sampler | None) -> bool:
         """A budget drops what does not fit, but never the first training that can be stored."""
         if rung.final:
-            return best is not None and not self._affords(rung.share / 2, passes=rung.mirrors)
+            passes = max(0, rung.mirrors - self._mirrored)
+            return best is not None and not self._affords(rung.share / 2, passes=passes)
         has_rivals = plans > 1 or (sampler and rung.updates)
         return not (has_rivals and self._affords(1, *[rung.share] * plans))
 

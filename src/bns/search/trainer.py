@@ -213,10 +213,11 @@ class Trainer:
         if not len(pixels := self._pixels[side]):
             return torch.empty(0, self.backbone.shapes[-1].outputs)
         name, run = (tuple(layers), reads), partial(self._run_reader, layers, reads)
-        pieces = run(chunk.flip(axes) for chunk in chunks(pixels, pixels.shape[-1]))
-        heard = self.on_reading if side == "train" else None
         if self.kept is not None and side == "train" and not axes:
             pieces = read_through(self.kept, self.data.train, name, self.device, run)
+        else:
+            pieces = run(x.flip(axes) if axes else x for x in chunks(pixels, pixels.shape[-1]))
+        heard = self.on_reading if side == "train" else None
         return self._features.assembled((name, axes), View(side), len(pixels), pieces, heard)
 
     def _run_reader(

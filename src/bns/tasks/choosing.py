@@ -30,28 +30,36 @@ def choose(search: Search, posed: Posed, policy: Policy, asked: Request) -> Chos
         own = agent if space.mixes else Agent(policy, space, seed, rate=0)
         samplers = {"agent": own, "random": at_random} if space.state else {}
         winner = search.run(plans, posed.schedule, samplers.get(kind))
-        return Chosen(winner, _by_trial(search, space))
+    elif kind == "fixed":
+        winner = search.run([actions.fixed_plan(space)], posed.schedule)
+    elif kind == "random":
+        plans = at_random.sample(len(agent.propose(asked.effort)))
+        winner = search.run(_with_head(plans, space), posed.schedule)
+    else:
+        return _follow(agent, search, posed, asked.effort)
+    return Chosen(winner, _by_trial(search, space))
 
-    proposed = agent.propose(asked.effort)
-    plans = {
-        "agent": list(proposed),
-        "random": at_random.sample(len(proposed)),
-        "fixed": [actions.fixed_plan(space)],
-    }[kind]
-    # A head on the same source's layers costs next to nothing. But a plan that replays trains a
-    # trunk for all the alike tasks, old and new, and this task's images cannot show that gain.
-    if kind != "fixed" and not plans[0].lenders:
-        plans += [actions.head_plan(space, name) for name in plans[0].sources[:1]]
+
+def _follow(agent: Agent, search: Search, posed: Posed, effort: float) -> Chosen:
+    space, proposed = posed.space, agent.propose(effort)
+    plans = _with_head([*proposed], space)
     winner = search.run(plans, posed.schedule)
-    if kind == "agent" and (spares := [p for p in _spares(space, winner, posed) if p not in plans]):
+    if spares := [plan for plan in _spares(space, winner, posed) if plan not in plans]:
         winner = search.run(spares, posed.schedule, best=winner)
     if len(rewards := {one.plan: one.reward for one in search.finalists}) > 1:
         agent.learn(rewards, len(winner.outcome.rows_N))
-    if kind != "agent" or not space.state:
+    if not space.state:
         return Chosen(winner, _by_trial(search, space))
     if winner.plan != plans[0]:
         return Chosen(winner, "For its size, it beat the agent's first choice on held-out images.")
     return Chosen(winner, _by_agent(winner.plan, proposed[winner.plan], space))
+
+
+def _with_head(plans: list[Plan], space: Space) -> list[Plan]:
+    """A head on the first plan's source costs next to nothing. But a plan that replays trains a
+    trunk for all the alike tasks, old and new, and this task's images cannot show that gain."""
+    sources = () if plans[0].lenders else plans[0].sources[:1]
+    return [*plans, *(actions.head_plan(space, name) for name in sources)]
 
 
 def _spares(space: Space, winner: Result, posed: Posed) -> list[Plan]:
