@@ -51,8 +51,9 @@ DATASETS = {
 }
 RELATIONS = ("same", "same", "shifted", "recoloured", "inverted", "related", "related", "other")
 TASKS, VALIDATION = 6, 600
-LARGE, TINY, ALIKE = range(100, 200), range(200, 300), range(300, 400)
-"""These lives have larger tasks, tiny ones that all vary the first, or only more of the first."""
+LARGE, TINY, ALIKE, GROWING = (range(start, start + 100) for start in (100, 200, 300, 400))
+"""These lives have larger tasks; tiny ones that all vary the first; only more of the first; or
+one small task and one large, for which only the first three plans are tried."""
 
 
 class Tried(msgspec.Struct):
@@ -125,7 +126,7 @@ class Life:
     def live(self, folder: Path) -> Iterator[Row]:
         model, effort = bns.Model(folder), float(self.rng.choice([0.3, 0.3, 0.3, 0.5, 0.5, 1]))
         with patch.object(learn, "choose", self.search):
-            for number in range(TASKS):
+            for number in range(2 if self.number in GROWING else TASKS):
                 self.draws.append(self.draw())
                 images = self.deal(self.size(number, effort))
                 quiet = {"advise": False, "ablation": Ablation(estimate=False)}
@@ -138,7 +139,9 @@ class Life:
         least, most = (300, 4000) if number == 0 else (40, 300 / effort)
         if self.network != "convnet" and number:
             least, most = 100, (900 if self.network == "mlp" else 300) / effort
-        if self.number in ALIKE:
+        if self.number in GROWING:
+            least, most = (1200, 4000) if number else (200, 1000)
+        elif self.number in ALIKE:
             least, most = 100 / effort, 400 / effort
         elif self.number in TINY:
             least, most = (40, 120) if number else (1500, 4000)
@@ -207,7 +210,7 @@ class Life:
         return Chosen(search.finalists[np.argmax([one.reward(thrift=1) for one in tried])], "")
 
     def plans(self, space: Space) -> Iterator[Tried]:
-        usual = PLANS[self.network].split()
+        usual = PLANS[self.network].split()[: 3 if self.number in GROWING else None]
         yield Tried("", "N" * len(usual[0]))
         ranked = sorted(space.state, key=lambda name: space.state[name].probes[-1])
         for name in ranked[:1]:

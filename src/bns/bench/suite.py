@@ -45,7 +45,7 @@ _CTRL = Experiment(
 )
 _CTRLS = (
     *(replace(_CTRL, stream=f"ctrl-{name}") for name in SHORT),
-    replace(_CTRL, stream="ctrl-long", methods=_CTRL.methods[:5], seeds=1),
+    replace(_CTRL, stream="ctrl-long", methods=_CTRL.methods[:5], seeds=1, effort=0.2),
 )
 """They are not the paper's and need data that cannot be downloaded, so they may be left out."""
 SUITE = (
