@@ -6,6 +6,7 @@ from shapes import QUICK, answers, digits, files, pictures, write_folders
 
 import bns
 from bns.core.plan import Action
+from bns.search.agent import Agent
 from bns.store import Store
 from bns.tasks.refresh import Refresh
 
@@ -57,6 +58,20 @@ def test_a_thrifty_task_takes_a_newer_trunk_that_is_a_little_worse(tmp_path, for
     (old,) = model.refresh("old")
     assert (old.gains, old.accuracy_after < old.accuracy_before) == (thrift > 0, True)
     assert not model.refresh("old")[0].gains
+
+
+def test_a_task_also_moves_to_free_a_small_part_of_its_trunk(taught, monkeypatch):
+    def propose(agent, effort):
+        actions = [Action.REUSE] + [Action.SHARE] * 3
+        return {agent._space.taking("first", actions, head=True, replays=True): 1.0}
+
+    monkeypatch.setattr(Agent, "propose", propose)
+    taught.learn(pictures("ab", 100, seed=1), "second", **QUICK)
+    # No evidence is enough, so only the space can be the reason.
+    monkeypatch.setattr("bns.tasks.refresh.stdtrit", lambda *level: np.inf)
+    before = taught.inspect().stored_parameters
+    assert [task.gains for task in taught.refresh()] == [True, False]
+    assert taught.inspect().stored_parameters < before
 
 
 @pytest.mark.parametrize("seen", [False, True])

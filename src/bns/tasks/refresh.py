@@ -164,7 +164,7 @@ class Refresh:
             return pooled.exceeds(stdtrit(len(pooled.gains_N) - 1, 1 - _LEVEL / max(1, tries)))
 
         task, source = candidate.task, self._repository.snapshot.task(candidate.source)
-        if task.thrift and candidate.alike and self._supersedes(source, task):
+        if task.thrift and candidate.alike and self._is_newer(source, task):
             # Tasks that share a trunk free it together, so it counts if they can all follow.
             able = (t for t in self._readable if _may_move(t, source) and _names_overlap(t, source))
             freed = self._freed(candidate, [t.name for t in able])
@@ -195,18 +195,12 @@ class Refresh:
         alone = (w for w in own if set(self._holders[w]) <= {candidate.task.name, *others})
         return sum(w.parameters for w in alone) / sum(w.parameters for w in own)
 
-    def _supersedes(self, source: Task, task: Task) -> bool:
-        """Whether the source's trunk is the newer, and most of the task's is no part of it.
-
-        Moves that only save space must all lead one way, or tasks would trade places for ever.
-        """
-        own, offered = task.version.route, source.version.route
+    def _is_newer(self, source: Task, task: Task) -> bool:
+        """Moves that save space must all lead one way, or tasks would trade places for ever."""
         trainer_of = trainers([task, *self._repository.tasks.values()])
         order = self._repository.snapshot.names
-        newer = order.index(trainer_of[offered.layers]) > order.index(trainer_of[own.layers])
-        weights = {w for layer in own.layers for w in layer.weights()}
-        left = sum(w.parameters for w in weights.difference(offered.weights()))
-        return newer and 2 * left > sum(w.parameters for w in weights)
+        offered, own = (order.index(trainer_of[t.version.route.layers]) for t in (source, task))
+        return offered > own
 
     def _followers(self, source: Task, *, alike: bool) -> list[Task]:
         """The tasks most like the source that could move onto its trunk."""
