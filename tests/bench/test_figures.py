@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bns.bench import suite, summarise
+from bns.bench import suite, suite_page, summarise
 from bns.bench.methods import configure, find
 from bns.bench.run_log import RunLog
 from bns.bench.schema import Conditions, Run
@@ -104,7 +104,7 @@ def test_the_page_prints_only_what_was_run_and_says_where_it_is_from(tmp_path):
         "note": "An *old* rule.",
     }
     write_runs(tmp_path / "femnist", {"bns-paper": [61, 62.1]}, **ours)
-    page = suite.markdown_page(suite.gather_reports(tmp_path))
+    page = suite_page.markdown_page(suite.gather_reports(tmp_path), "plot.svg")
     lines = page.splitlines()
     header, _, row, *_ = (line for line in lines if line.startswith("|"))
     assert header == "| stream | bns-paper | the paper's BNS | hat | best rival |"
@@ -117,6 +117,18 @@ def test_the_page_prints_only_what_was_run_and_says_where_it_is_from(tmp_path):
     assert "abacus" in page and "mnist-5" not in page
 
 
+def test_the_plot_shows_each_methods_lead_over_a_network_for_each_task(tmp_path, monkeypatch):
+    finals = {"independent": [50], "hat": [49], "gem": [52], "joint": [90], "bns": [55]}
+    write_runs(tmp_path / "femnist", finals)
+    write_runs(tmp_path / "mixed", {"bns": [70]}, stream="mixed")
+    drawn, draw = [], suite_page.lead_chart
+    monkeypatch.setattr(suite_page, "lead_chart", lambda leads: drawn.append(leads) or draw(leads))
+    suite_page.write_page(suite.gather_reports(tmp_path), tmp_path / "my page.md")
+    assert drawn == [{"femnist": {"bns": 5, "best rival": 2, "hat": -1}, "mixed": {}}]
+    assert "](my%20page-leads.svg)" in (tmp_path / "my page.md").read_text("utf-8")
+    assert ">best rival<" in (tmp_path / "my page-leads.svg").read_text("utf-8")
+
+
 def test_every_experiment_of_the_suite_names_real_methods_and_settings():
     for _, experiment in suite.SUITE:
         methods = configure(find(experiment.methods, grey=True), experiment.settings)
@@ -125,5 +137,5 @@ def test_every_experiment_of_the_suite_names_real_methods_and_settings():
 
 def test_the_results_page_is_that_of_the_committed_runs():
     root = Path(__file__).parents[2]
-    page = suite.markdown_page(suite.gather_reports(root / "results"))
+    page = suite_page.markdown_page(suite.gather_reports(root / "results"), "results-leads.svg")
     assert (root / "docs/results.md").read_text(encoding="utf-8") == page

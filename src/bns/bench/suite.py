@@ -1,17 +1,14 @@
-"""`bns bench paper`: the suite of experiments behind the manual's results page, and that page."""
+"""`bns bench paper`: the suite of experiments behind the manual's results page."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bns.baselines import baselines
 from bns.bench.experiment import Experiment, bench
-from bns.bench.methods import REFERENCE
 from bns.bench.run_log import holds_benchmark
 from bns.bench.streams import STREAMS, find_dataset
 from bns.bench.streams.ctrl import SHORT
-from bns.bench.summary import Comparison, Report, Result, summarise
-from bns.bench.tables import as_markdown, beside_paper, figure, markdown_table, span
+from bns.bench.summary import Report, summarise
 from bns.core.errors import DataError
 from bns.core.events import Listener
 from bns.data.files import existing
@@ -81,44 +78,6 @@ SUITE = (
 
 _DOWNLOADED = ("cifar100-50", "cifar10-5", "cifar10-2")
 """Unless the folder has their data. `mixed` needs the others' there in any case."""
-_CLAIMS = {"BNS beats HAT": "hat", "the similarity state helps": "bns-paper-none"}
-"""The paper's claims, each with the rival that `bns-paper` must beat."""
-_TOLERANCE = 2.0
-"""The points by which a baseline may miss its published ACC."""
-
-_INTRODUCTION = """\
-# Results
-
-A stream is a sequence of tasks. Each figure is the mean test accuracy on all of a stream's tasks,
-in percent, after the last one has been learned.
-"""
-_KEY = """\
-`bns` is the default mode, and `bns-paper` is `--mode paper`. `hat` is the baseline whose masks BNS
-adopts, and `independent` trains a new network for each task. The best rival is the best method that
-was run, other than the forms of BNS and `joint`, which sees all tasks at once. A figure with ± is a
-mean over seeds with its standard deviation, and one without is from a single seed.
-
-We train for fewer epochs than the paper. [bench.md](bench.md) defines the streams, the methods and
-the figures, and lists [what could flatter them](bench.md#what-could-flatter-the-figures).
-`bns bench paper --out results --page docs/results.md` writes this page from [the runs](../results).
-"""
-_ABOUT_CLAIMS = """\
-## The paper's claims
-
-Each cell is the lead of `bns-paper` in points, over `hat` or over itself without the similarity
-state. It is a win or a loss only if its 95% interval over seeds excludes zero. A single seed gives
-no verdict.
-"""
-_ABOUT_STREAMS = f"""\
-## Each stream
-
-ACC is the accuracy above. BWT is the change in a task's accuracy since it was learned, so a
-negative one means forgetting. The paper's figures are in brackets. "Short" marks a baseline more
-than {_TOLERANCE:.0f} points below its published ACC, or a form of BNS more than one published
-standard deviation below. The lead of `bns` is its ACC less the method's, on the seeds that both
-have. Times compare only on the same hardware. `bns report results results.html` adds the other
-figures, the settings and every paired difference.
-"""
 
 
 def run_suite(
@@ -144,105 +103,3 @@ def suite_folders(out: Path) -> dict[str, Path]:
 def gather_reports(out: Path) -> dict[str, Report]:
     reports = map(summarise, filter(holds_benchmark, suite_folders(out).values()))
     return {report.conditions.stream: report for report in reports if report.results}
-
-
-def markdown_page(reports: Mapping[str, Report]) -> str:
-    """The results page. It has no row or column for what has not been run."""
-    if not reports:
-        return "# Results\n\nNo run has finished. [bench.md](bench.md) says how to start them.\n"
-    overview = [_overview_row(name, report) for name, report in reports.items()]
-    claims = [
-        {"stream": name, **{c: _lead(report, "bns-paper", rival) for c, rival in _CLAIMS.items()}}
-        for name, report in reports.items()
-    ]
-    claims = [row for row in claims if any(row[claim] for claim in _CLAIMS)]
-    parts = [
-        _INTRODUCTION,
-        _table(overview),
-        _KEY,
-        *([_ABOUT_CLAIMS, _table(claims)] if claims else []),
-        _ABOUT_STREAMS,
-        *(part for name, report in reports.items() for part in _section(name, report)),
-    ]
-    return "\n".join(parts)
-
-
-def _table(rows: Sequence[Mapping[str, str]]) -> str:
-    """A table of the columns that have something in them."""
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    return markdown_table(header, [[row[name] for name in header] for row in rows])
-
-
-def _is_bns(result: Result) -> bool:
-    return result.method.partition("-")[0] == "bns"
-
-
-def _overview_row(stream: str, report: Report) -> dict[str, str]:
-    cells = {one.method: figure(one.acc, one.acc_sd) for one in report.results}
-    rivals = (one for one in report.results if not _is_bns(one) and one.method != "joint")
-    best = max(rivals, key=lambda one: one.acc, default=None)
-    papers = (one.published for one in report.results if one.method in ("bns", "bns-paper"))
-    paper = next(papers, None)
-    return {
-        "stream": stream,
-        **{method: cells.get(method, "") for method in ("bns", "bns-paper")},
-        "the paper's BNS": figure(paper.acc) if paper else "",
-        **{method: cells.get(method, "") for method in ("hat", REFERENCE)},
-        "best rival": f"{cells[best.method]}, {best.method}" if best else "",
-    }
-
-
-def _lead(report: Report, method: str, rival: str) -> str:
-    def cell(one: Comparison) -> str:
-        verdict = "within noise" if one.verdict == "undecided" else one.verdict
-        return f"{one.difference:+z.2f}" + (f", {verdict}" if one.interval else "")
-
-    pairs = (one for one in report.comparisons if (one.method, one.rival) == (method, rival))
-    return next(map(cell, pairs), "")
-
-
-def _section(stream: str, report: Report) -> list[str]:
-    results, conditions = report.results, report.conditions
-    rows = [
-        {
-            "method": one.method,
-            "seeds": str(one.seeds),
-            "epochs": span(one.epochs),
-            "ACC": beside_paper(one, "acc") + ", short" * _is_short(one),
-            "BWT": beside_paper(one, "bwt"),
-            "lead of bns": _lead(report, "bns", one.method),
-            "parameters": f"{one.stored_parameters / 1e6:.1f}M",
-            "CPU seconds": f"{one.cpu_seconds:,.0f}",
-        }
-        for one in results
-    ]
-    machines = {
-        name: [one.method for one in results if name in one.hardware]
-        for name in dict.fromkeys(name for one in results for name in one.hardware)
-    }
-    facts = [
-        f"Network: {conditions.architecture.network}, at effort {conditions.effort:g}."
-        + " The baselines have flips on every task." * conditions.always_flip,
-        *(
-            f"Hardware{f' of {_listed(names)}' if len(machines) > 1 else ''}: {name}."
-            for name, names in machines.items()
-        ),
-        *(
-            f"Commits of {group}: {_listed(commits)}."
-            for group, ours in (("the forms of BNS", True), ("the other methods", False))
-            if (commits := [c for one in results if _is_bns(one) == ours for c in one.commits])
-        ),
-        *(f"{one.method}: {note}" for one in results for note in one.notes),
-    ]
-    bullets = "".join(f"- {as_markdown(fact)}\n" for fact in facts)
-    return [f"### {as_markdown(stream)}\n", _table(rows), bullets]
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(dict.fromkeys(names))
-
-
-def _is_short(result: Result) -> bool:
-    paper = result.published
-    allowed = paper and (paper.acc_sd if _is_bns(result) else _TOLERANCE)
-    return bool(paper and allowed and result.acc < paper.acc - allowed)

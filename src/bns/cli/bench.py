@@ -99,17 +99,14 @@ def _suite(
     """With `data` it runs what is missing; without, it only reads `out`."""
     if not (data or page):
         raise BnsError("Give --data, the folder of datasets, to run; or --page to write the page.")
-    from bns.bench import suite
+    from bns.bench import suite, suite_page
 
     if data:
         with watching() as listener:
             suite.run_suite(data, out, device=device, ray=ray, listener=listener)
     reports = suite.gather_reports(out)
     if page:
-        try:
-            page.write_text(suite.markdown_page(reports), encoding="utf-8")
-        except OSError as error:
-            raise BnsError(f"Cannot write {page}: {error}. Give another --page.") from error
+        suite_page.write_page(reports, page)
     if as_json:
         return show_json({"streams": list(reports.values())})
     for report in reports.values():

@@ -28,12 +28,16 @@ styled = matplotlib.style.context(
 
 
 def svg(figure: Figure, bbox_inches: str | None = None) -> str:
+    return address("svg+xml", svg_file(figure, bbox_inches))
+
+
+def svg_file(figure: Figure, bbox_inches: str | None = None) -> BytesIO:
     file = BytesIO()
     with warnings.catch_warnings():
         # Of the font that matplotlib measures text with, which draws nothing here.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(file, format="svg", bbox_inches=bbox_inches, metadata={"Date": None})
-    return address("svg+xml", file)
+    return file
 
 
 def address(kind: str, file: BytesIO) -> str:

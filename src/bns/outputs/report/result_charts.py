@@ -1,6 +1,6 @@
 """The pictures of a benchmark's page. Twenty methods are too many to tell apart by colour."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from io import BytesIO
 from itertools import product
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from rich.cells import cell_len
 
-from bns.outputs.report.pictures import address, styled, svg
+from bns.outputs.report.pictures import address, styled, svg, svg_file
 from bns.outputs.report.result_values import MethodReport, StreamReport
 from bns.outputs.report.text import shorten
 
@@ -90,6 +90,26 @@ def cost_chart(methods: Sequence[MethodReport]) -> str:
         _accuracy_axis(axes, ticks=7)
         _label_dots(axes, methods, list(zip(cost, finals, strict=True)))
     return svg(figure)
+
+
+@styled
+def lead_chart(leads: Mapping[str, Mapping[str, float]]) -> bytes:
+    """An SVG file with a row for each stream, and in it a mark for each of up to four methods."""
+    figure = Figure((_WIDTH, 1 + 0.27 * len(leads)), layout="constrained")
+    axes = figure.subplots()
+    names = dict.fromkeys(name for row in leads.values() for name in row)
+    looks = zip("oDs^", (_ORANGE, "black", _BLUE, _GREY), strict=True)
+    for name, (marker, colour) in zip(names, looks, strict=False):
+        points = [row.get(name, np.nan) for row in leads.values()]
+        fill = colour if marker == "o" else "none"  # So that no mark hides another.
+        axes.plot(points, range(len(leads)), marker, ms=6, color=colour, mfc=fill, label=name)
+    axes.axvline(0, color=_GREY, linewidth=1, zorder=1)
+    axes.set_yticks(range(len(leads)), list(leads))
+    axes.set(ylim=(len(leads) - 0.5, -0.5), xlabel="points of accuracy above independent")
+    axes.grid(axis="y", color=_GRID)
+    if names:
+        figure.legend(loc="outside upper center", ncols=len(names), frameon=False)
+    return svg_file(figure).getvalue()
 
 
 def heat_map(values_HW: NDArray[np.floating], scale: tuple[float, float]) -> str:
