@@ -70,7 +70,8 @@ def test_a_prefix_too_large_for_the_cache_runs_in_the_step(bench, monkeypatch):
 
 
 def test_a_fold_is_judged_by_a_network_that_never_trained_on_it(bench, monkeypatch):
-    monkeypatch.setattr(trainer_module, "_STEPS_TO_SETTLE", 0)  # As in a training of usual length.
+    # As in a training of usual length.
+    monkeypatch.setattr("bns.training.statistics._STEPS_TO_SETTLE", 0)
     trainer = bench.trainer()
     train, in_fold = trainer.data.train, trainer.data.folds(2) == 1
     trial = bench.trial(trainer, partly_shared(0), fold=(1, 2))

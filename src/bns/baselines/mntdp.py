@@ -50,5 +50,6 @@ class Mntdp(Copies):
             return self.cross_entropy(top(prefix(x)), targets)
 
         self.fit(top, task, loss)
-        logits = infer(nn.Sequential(prefix, top), task.held_out.pixels, self.setup.device)
+        self.settle(network := nn.Sequential(prefix, top), task)
+        logits = infer(network, task.held_out.pixels, self.setup.device)
         return task.accuracy(logits, task.held_out), top.state_dict()

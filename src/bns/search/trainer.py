@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -27,6 +27,7 @@ from bns.networks.state import arrays_of
 from bns.search.mirror import flips_are_harmless
 from bns.search.reading import KeptFeatures, Reader, read_through
 from bns.search.trial import Outcome, Report, TaskData, Trial
+from bns.training import statistics
 from bns.training.anchor import Anchor
 from bns.training.batches import as_input, batches, chunk_rows, chunks
 from bns.training.budget import TimeLimited
@@ -44,8 +45,6 @@ _VIEWS = 8
 """How many augmented renderings of the training images a frozen prefix is run on and cached for."""
 _REPLAYED_PER_OWN = 3
 """So that the task's own images are never swamped."""
-_STEPS_TO_SETTLE = 40
-"""Batch normalisation's running statistics lag this far. A training can be shorter."""
 _MIRRORS = (-1,), (-2,), (-1, -2)
 _SCALE_IMAGES = 64
 """Enough to measure the spread of a network's logits."""
@@ -268,8 +267,8 @@ class Trainer:
             return batches(inputs_of_epoch, targets_N, replace(recipe, epochs=stop - first), rows_R)
 
         def settle(steps_done: int) -> None:
-            if steps_done < _STEPS_TO_SETTLE and not trial.protects:
-                _measure_statistics(top, (x for x, _ in epochs(0, 1)))
+            if not trial.protects:
+                statistics.settle(top, steps_done, epochs(0, 1))
 
         def stream() -> Iterator[tuple[Tensor, Tensor]]:
             nonlocal recipe
@@ -376,19 +375,3 @@ def shrunk(x: Tensor, side: int = 4) -> Tensor:
     if x.ndim == 4 and x.shape[-1] > side:
         x = nn.functional.adaptive_avg_pool2d(x, side)
     return x.flatten(1).float()
-
-
-@torch.no_grad()
-def _measure_statistics(network: nn.Module, batches: Iterable[Tensor]) -> None:
-    """Those of the batch normalisation that is trained, as their mean over the batches."""
-    norms = [m for m in network.eval().modules() if isinstance(m, nn.BatchNorm2d) and is_trained(m)]
-    momenta = [norm.momentum for norm in norms]
-    for norm in norms:
-        norm.train().reset_running_stats()
-        norm.momentum = None
-    for x in batches if norms else ():
-        with mixed_precision(x.device):
-            network(x)
-    for norm, momentum in zip(norms, momenta, strict=True):
-        norm.momentum = momentum
-    network.eval()
