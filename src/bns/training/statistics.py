@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from bns.networks.network import is_trained
 from bns.training.hardware import mixed_precision
 
 _STEPS_TO_SETTLE = 40
@@ -17,7 +16,8 @@ def settle(network: nn.Module, steps_done: int, batches: Iterable[tuple[Tensor, 
     """After too few steps, gives each trained layer the mean of its statistics over the batches."""
     if steps_done >= _STEPS_TO_SETTLE:
         return
-    norms = [m for m in network.eval().modules() if isinstance(m, nn.BatchNorm2d) and is_trained(m)]
+    layers = network.eval().modules()
+    norms = [m for m in layers if isinstance(m, nn.BatchNorm2d) and m.weight.requires_grad]
     momenta = [norm.momentum for norm in norms]
     for norm in norms:
         norm.train().reset_running_stats()
