@@ -16,8 +16,8 @@ def settle(network: nn.Module, steps_done: int, batches: Iterable[tuple[Tensor, 
     """After too few steps, gives each trained layer the mean of its statistics over the batches."""
     if steps_done >= _STEPS_TO_SETTLE:
         return
-    layers = network.eval().modules()
-    norms = [m for m in layers if isinstance(m, nn.BatchNorm2d) and m.weight.requires_grad]
+    norms = [m for m in network.eval().modules() if isinstance(m, nn.BatchNorm2d)]
+    norms = [norm for norm in norms if any(p.requires_grad for p in norm.parameters())]
     momenta = [norm.momentum for norm in norms]
     for norm in norms:
         norm.train().reset_running_stats()
