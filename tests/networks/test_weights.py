@@ -35,6 +35,8 @@ def hub(tmp_path, monkeypatch):
             self.end_headers()
 
         def do_GET(self):
+            if "/resolve/" not in self.path:
+                return self.send_error(404)
             self.do_HEAD()
             self.wfile.write(b"" if self.missing_bytes else self.content)
 
