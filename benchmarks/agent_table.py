@@ -32,7 +32,7 @@ from bns.options import Ablation
 from bns.search.actions import Space
 from bns.search.reward import SIZE_PRICE
 from bns.search.search import Search
-from bns.tasks import learn
+from bns.tasks import searching
 from bns.tasks.choosing import Chosen
 from bns.tasks.loading import training_part
 from bns.tasks.posing import Posed
@@ -125,7 +125,7 @@ class Life:
 
     def live(self, folder: Path) -> Iterator[Row]:
         model, effort = bns.Model(folder), float(self.rng.choice([0.3, 0.3, 0.3, 0.5, 0.5, 1]))
-        with patch.object(learn, "choose", self.search):
+        with patch.object(searching, "choose", self.search):
             for number in range(2 if self.number in GROWING else TASKS):
                 self.draws.append(self.draw())
                 images = self.deal(self.size(number, effort))

@@ -14,7 +14,7 @@ from bns.core.errors import ON_COMMAND_LINE
 from bns.core.plan import PRETRAINED, Action, Choice, Plan
 from bns.core.schedule import Rung
 from bns.search.search import Search
-from bns.tasks import learn
+from bns.tasks import searching
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -77,7 +77,7 @@ def force_plan(monkeypatch):
                 rest = (Choice(action, sources, masked),) * (backbone.depth - len(locked))
                 return super().run([Plan(locked + rest)], (Rung("training"),))
 
-        monkeypatch.setattr(learn, "Search", Forced)
+        monkeypatch.setattr(searching, "Search", Forced)
 
     return force
 

@@ -1,5 +1,6 @@
 """What a user can ask of the verbs, and the checks on it."""
 
+import copy
 import math
 import operator
 import os
@@ -101,6 +102,12 @@ class Request:
             raise BnsError(
                 f"--effort must be above 0 and at most {_MAX_EFFORT}, not {self.effort}."
             )
+
+    def with_effort(self, effort: float) -> "Request":
+        """With the same deadline, which `replace` would set anew."""
+        other = copy.copy(self)
+        other.effort = effort
+        return other
 
     @property
     def network_name(self) -> str | None:

@@ -8,7 +8,7 @@ from shapes import QUICK, files, pictures
 import bns
 from bns.options import Request
 from bns.search import trainer
-from bns.tasks import learn
+from bns.tasks import searching
 
 STEP = 0.01
 """Seconds for an image."""
@@ -27,7 +27,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(trainer, "batches", batches)
     monkeypatch.setattr(time, "monotonic", lambda: Clock.now)
-    monkeypatch.setattr(learn, "time_steps", lambda *arguments: (Clock.answering, STEP))
+    monkeypatch.setattr(searching, "time_steps", lambda *arguments: (Clock.answering, STEP))
     return Clock
 
 
@@ -41,7 +41,7 @@ def test_learn_ends_in_time_even_if_the_machine_slows(taught, clock, trainings, 
 
 def test_too_short_a_budget_is_refused_before_the_images_are_read(taught, clock, monkeypatch):
     before = files(taught.path)
-    monkeypatch.setattr(learn, "load_task", None)
+    monkeypatch.setattr(searching, "load_task", None)
     with pytest.raises(bns.BnsError, match="cannot cover one training on 108 images"):
         taught.learn(pictures("cd", 60, seed=1), "second", budget="2s", **QUICK)
     assert files(taught.path) == before

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from bns.core.errors import for_caller
@@ -66,6 +66,15 @@ class Context:
     def say(self, text: str) -> None:
         self.notes.append(for_caller(text))
         self.listener(Note(self.notes[-1]))
+
+    def without_notes(self) -> "Context":
+        """For work that would only repeat what has been said."""
+
+        def listener(event: Event) -> None:
+            if not isinstance(event, Note):
+                self.listener(event)
+
+        return replace(self, listener=listener, notes=[])
 
     def begin(self, activity: str) -> None:
         self.listener(Progress(activity))

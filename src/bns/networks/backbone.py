@@ -25,7 +25,8 @@ from bns.networks.small import SMALL_NETWORKS
 from bns.training.recipe import Augmentation, Recipe
 
 PHOTO_NETWORK = "vit_small_patch14_dinov2.lvd142m"
-_USUAL_SIZES = {"mlp": 28, "alexnet": 32, PHOTO_NETWORK: 224}
+_USUAL_SIZES = {"mlp": 28, "alexnet": 32}
+_PRETRAINED_SIZE = 224
 """At 154 pixels the photo network is twice as fast, and about two points less accurate."""
 _ENLARGED_THUMBNAIL = 112
 """More pixels would show the photo network nothing more of an image of 64."""
@@ -295,7 +296,8 @@ def choose_architecture(
             raise BnsError(f"Paper mode has no pretrained networks. Use {', '.join(_SIZES)}.")
         patch = patch_size(network)
     if size is None:
-        size = (_USUAL_SIZES | {"convnet": 32 if looks.side <= 32 else 64}).get(network, 224)
+        usual = _USUAL_SIZES | {"convnet": 32 if looks.side <= 32 else 64}
+        size = usual.get(network, _PRETRAINED_SIZE)
     least, most = _SIZES.get(network, (32, MAX_IMAGE_SIZE))
     if not least <= size <= most:
         raise BnsError(f"{network} takes an --image-size from {least} to {most}, not {size}.")

@@ -65,8 +65,7 @@ class Search:
         plans = list(dict.fromkeys(plans))
         for number, rung in enumerate(schedule):
             if best and (rung.adapts or rung.mirrors):
-                answers = best.outcome.logits_NC, best.outcome.targets_N
-                if self._data.objective.mistakes(*answers) < _FEWEST_MISTAKES:
+                if not self.has_room(best):
                     break
                 locked = self._backbone.locked_depth
                 plans = [with_adapters(best.plan, locked) if rung.adapts else best.plan]
@@ -96,6 +95,11 @@ class Search:
                 best = winner
         assert best, "a schedule has a final rung"
         return best
+
+    def has_room(self, best: Result) -> bool:
+        """Whether another plan could show a gain over this one."""
+        answers = best.outcome.logits_NC, best.outcome.targets_N
+        return self._data.objective.mistakes(*answers) >= _FEWEST_MISTAKES
 
     def estimate(self, winner: Result) -> Result:
         """The winner, judged on enough images to give each class's recall."""
