@@ -24,6 +24,12 @@ def split(images, trained=NONE, held_out=NONE, seed=0):
     return choose_held_out(images, trained=trained, held_out=held_out, seed=seed)
 
 
+def test_a_limit_on_held_out_images_keeps_every_class_among_them():
+    images = images_of("a" * 150 + "b" * 45 + "c" * 5, range(200))
+    found = choose_held_out(images, trained=NONE, held_out=NONE, seed=0, most=8)
+    assert sorted(images.labels[found.held_out]) == [*"aaaaaabbc"]
+
+
 def test_clean_drops_repeats_and_conflicts_and_sorts():
     cleaned = clean(images_of("abaabb", [9, 3, 9, 5, 5, 1]), [f"{i}.png" for i in range(6)])
     assert cleaned.images.pixels.ravel().tolist() == [1, 3, 9]

@@ -3,9 +3,10 @@
 import shutil
 
 import pytest
-from shapes import answers, pictures, weights
+from shapes import answers, pictures, weights, write_folders
 
 import bns
+from bns.inference.predictor import Predictor
 from bns.search.reading import Reader
 
 SIDE = 80  # Large enough to be remembered as JPEG.
@@ -52,6 +53,29 @@ def test_an_update_reads_only_new_images_and_is_the_same_without_them(
     assert other.update(more).accepted and sum(read) == 6 + 24
     assert weights(model) == weights(other)
     assert answers(model, "first") == answers(other, "first")
+
+
+def test_an_update_runs_the_network_on_no_old_held_out_image(
+    tmp_path, timm_folder, read, monkeypatch
+):
+    for part, seed in ("train", 0), ("val", 1):
+        write_folders(tmp_path / "data" / part, *pictures("ab", 9, seed, SIDE))
+    model, options = bns.Model(tmp_path / "model"), {"image_size": SIDE, "effort": 0.2}
+    model.learn(tmp_path / "data", "task", network=timm_folder("test_vit"), **options)
+    other = bns.Model(shutil.copytree(model.path, tmp_path / "other"))
+    shutil.rmtree(other.path / "features")
+    outputs = Predictor.outputs
+
+    def counted(self, node, pixels):
+        read.append(len(pixels))
+        return outputs(self, node, pixels)
+
+    monkeypatch.setattr(Predictor, "outputs", counted)
+    read.clear()
+    updated = model.update(more := pictures("ab", 3, 7, SIDE))
+    assert updated.accepted and sum(read) == 6
+    assert other.update(more).held_out_accuracy == updated.held_out_accuracy
+    assert weights(model) == weights(other)
 
 
 def test_a_second_question_about_the_same_images_needs_no_pass(learned, read):

@@ -3,6 +3,7 @@
 An image without a group is a group of one. A group keeps the side that it has had before.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -38,7 +39,8 @@ class _Group:
 class _Tally:
     """How many images each class has, and how many of them are held out."""
 
-    def __init__(self, labels: list[str]) -> None:
+    def __init__(self, labels: list[str], most: float) -> None:
+        self.one_in = max(_ONE_IN, len(labels) / most)
         self.sizes = Counter(labels)
         self.held: Counter[str] = Counter()
 
@@ -54,13 +56,13 @@ class _Tally:
         )
 
     def draw(self, groups: Iterable[_Group]) -> None:
-        """Holds out each group that brings the classes nearer to their tenth, by chi-squared."""
+        """Holds out each group that brings the classes nearer to their share, by chi-squared."""
         with_class = defaultdict(list)
         for group in groups:
             change = 0.0
             for name, size in group.classes.items():
                 whole = self.sizes[name]
-                change += size * (_ONE_IN * (2 * self.held[name] + size) - 2 * whole) / whole
+                change += size * (self.one_in * (2 * self.held[name] + size) - 2 * whole) / whole
                 with_class[name].append(group)
             if change <= 0 and self.spares(group, 0.5):
                 self.move(group, held=True)
@@ -79,17 +81,19 @@ def choose_held_out(
     seed: int,
     draw: bool = True,
     cross_validated: bool = False,
+    most: float = math.inf,
 ) -> Split:
     """Splits cleaned images, given the hashes that earlier learning has seen on each side.
 
     Without `draw`, no more are held out than `held_out` names, unless that leaves none.
-    Images that will be `cross_validated` may leave none.
+    Images that will be `cross_validated` may leave none. Where a tenth is more than `most`, about
+    that many are drawn.
     """
     was_trained = np.isin(images.hashes, trained)
     # Once trained on, an image tests nothing, even if another task held it out.
     was_held = np.isin(images.hashes, held_out) & ~was_trained
     groups = _shuffled_groups(images, was_trained.tolist(), was_held.tolist(), seed)
-    tally = _Tally(images.labels.tolist())
+    tally = _Tally(images.labels.tolist(), most)
     for group in groups:
         if group.was_held and not group.was_trained:
             tally.move(group, held=True)

@@ -212,8 +212,9 @@ class Trainer:
         if not len(pixels := self._pixels[side]):
             return torch.empty(0, self.backbone.shapes[-1].outputs)
         name, run = (tuple(layers), reads), partial(self._run_reader, layers, reads)
-        if self.kept is not None and side == "train" and not axes:
-            pieces = read_through(self.kept, self.data.train, name, self.device, run)
+        if self.kept is not None and not axes:
+            images = self.data.train if side == "train" else self.data.held_out
+            pieces = read_through(self.kept, images, name, self.device, run)
         else:
             pieces = run(x.flip(axes) if axes else x for x in chunks(pixels, pixels.shape[-1]))
         heard = self.on_reading if side == "train" else None

@@ -45,6 +45,8 @@ class TaskData:
     """In paper mode, their held-out images."""
     replayed: Images | None = None
     """Exemplars of tasks whose classes mean the same, for the plans that name lenders."""
+    as_given: Images | None = None
+    """Where `held_out` is as the model remembers it, those of them that the user has just given."""
     remembered: float = 1.0
     """In an update, the share of all the task's training images that `train` holds."""
     bias_C: Floats | None = None

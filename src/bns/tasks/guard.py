@@ -195,12 +195,14 @@ class Guard:
         return torch.cat(list(sides)).cpu()
 
     def _logits(self, route: Route) -> Floats:
-        """The training images' features are cached. The others are answered as `predict` would."""
+        """A small network answers held-out images as `predict` would. A large one's are cached."""
         trainer = self._trainer
-        exact = Predictor(trainer.device).logits(
-            route, trainer.lookup, trainer.data.held_out.pixels
-        )
-        return np.concatenate([trainer.logits(route.layers, route.head, None), exact])
+        if trainer.backbone.cheap:
+            pixels = trainer.data.held_out.pixels
+            held_NC = Predictor(trainer.device).logits(route, trainer.lookup, pixels)
+        else:
+            held_NC = trainer.logits(route.layers, route.head, None, "held out")
+        return np.concatenate([trainer.logits(route.layers, route.head, None), held_NC])
 
 
 def _answers(route: Route, logits_NC: Floats) -> Labels:

@@ -1,5 +1,6 @@
 """From a dataset's parts to the images that a task trains on and is judged by."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,9 @@ from bns.data.duplicates import NO_DUPLICATES, Duplicates, describe, find_duplic
 from bns.data.listing import is_photo_size
 from bns.data.wording import count, some
 from bns.store.replay import EXEMPLARS, SplitIndex, on_side
+
+_MOST_HELD_OUT = 500
+"""Beside cross-validation. So many fit among the kept features, together with the exemplars."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +135,7 @@ def load_task(
         seed=seed,
         draw=bool(torn.any() or not val.any()),  # A `val` part replaces the tenth.
         cross_validated=cross_validates and not (holds_out or torn.any()),
+        most=_MOST_HELD_OUT if cross_validates else math.inf,
     )
     for note in split.notes:
         say(note)

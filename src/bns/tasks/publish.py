@@ -42,16 +42,20 @@ def store_images(
     backbone: Backbone,
     given: Images | None,
     packs: Sequence[Digest] = (),
-) -> tuple[Digest, ...]:
+) -> tuple[TaskData, tuple[Digest, ...]]:
     """Before any training. `given` are those that were read from the user's files.
 
-    A patch head is trained on them as the model will remember them, so that the features which
-    are kept for `update` are exactly those that it could compute again.
+    A patch head sees them as the model will remember them, so that the features which are kept
+    for `update` are exactly those that it could compute again.
     """
-    packs = save_images(change, (data.train, data.held_out), packs, data.objective.multi_label)
+    sides = data.train, data.held_out
+    packs = save_images(change, sides, packs, data.objective.multi_label)
     if backbone.reads and given:
-        as_remembered(data.train.pixels, np.flatnonzero(np.isin(data.train.hashes, given.hashes)))
-    return packs
+        rows = [np.flatnonzero(np.isin(side.hashes, given.hashes)) for side in sides]
+        data = replace(data, as_given=data.held_out.take(rows[1]))
+        for side, its in zip(sides, rows, strict=True):
+            as_remembered(side.pixels, its)
+    return data, packs
 
 
 def store_winner(
@@ -78,19 +82,19 @@ def store_winner(
         )
     for arrays in outcome.fresh.values():
         change.put(arrays)
-    # The held-out images are answered as `predict` would, which training in bf16 does not quite.
-    data, logits_NC, held_N = (
-        trainer.data,
-        outcome.logits_NC.copy(),
-        outcome.rows_N - search.full.rows,
-    )
-    exact = Predictor(trainer.device).logits(outcome.route, trainer.lookup, data.held_out.pixels)
-    logits_NC[held_N >= 0] = exact[held_N[held_N >= 0]]
-    head = calibrate(outcome.route.head, data.objective, logits_NC, outcome.targets_N)
+    data, logits_NC = trainer.data, outcome.logits_NC.copy()
     sides = (side.without_pixels() for side in (data.train, data.held_out))
-    answers = Unseen(Images.join(*sides, rows=outcome.rows_N), head.calibrated(logits_NC))
+    judges = Images.join(*sides, rows=outcome.rows_N)
+    # These are answered as `predict` would, which training in bf16 or on JPEG does not quite.
+    exact = data.held_out if data.as_given is None else data.as_given
+    _, rows, its = np.intersect1d(judges.hashes, exact.hashes, return_indices=True)
+    predictor = Predictor(trainer.device)
+    logits_NC[rows] = predictor.logits(outcome.route, trainer.lookup, exact.pixels)[its]
+    head = calibrate(outcome.route.head, data.objective, logits_NC, outcome.targets_N)
+    answers = Unseen(judges, head.calibrated(logits_NC))
     head = adjust(with_usual_thresholds(head, answers), answers)
-    folded, folded_NC = answers.images.take(held_N < 0), answers.logits_NC[held_N < 0]
+    folded_N = outcome.rows_N < search.full.rows
+    folded, folded_NC = judges.take(folded_N), answers.logits_NC[folded_N]
     return (
         stamp(command)
         | scores(head, answers)

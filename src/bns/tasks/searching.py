@@ -83,7 +83,7 @@ class NewTask:
         offered = _worth_trying(repository.on(architecture, self.allowed_sources), classes, base)
         if not backbone.cheap and budget.spare(answered=rows * (2 + len(offered[:4]))) < 0:
             offered = []  # Probing them would take the time of the one plan that fits.
-        packs = publish.store_images(change, data, backbone, loaded.given)
+        data, packs = publish.store_images(change, data, backbone, loaded.given)
         trainer = self.workforce.trainer(data, architecture, repository.lookup, context.device)
         trainer.kept = change.features(packs)
         trainer.on_reading = context.reporter("running the network")

@@ -177,7 +177,7 @@ def _search(
     source = base[0] if anew else source
     if anew and old.out_of_fold and out_of_fold_NC is not None and not multi_label:
         data = replace(data, bias_C=_bias(old.route.head, out_of_fold_NC, data))
-    packs = publish.store_images(change, data, backbone, given, memory_of(task).packs)
+    data, packs = publish.store_images(change, data, backbone, given, memory_of(task).packs)
     trainer = Trainer(data, architecture, repository.lookup, context.device)
     trainer.kept = change.features(packs)
     trainer.on_reading = context.reporter("running the network")
