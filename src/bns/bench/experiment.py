@@ -41,6 +41,8 @@ class Experiment:
     effort: float = 1.0
     settings: Mapping[str, object] = field(default_factory=dict)
     """Fixed rather than tuned, each named as "method.setting"."""
+    tuning_epochs: int | None = None
+    """Shortens the tuning runs."""
 
     def __post_init__(self) -> None:
         Request(effort=self.effort)  # Refuses what `learn` would, but before hours of other runs.
@@ -138,5 +140,6 @@ def _conditions(experiment: Experiment, stream: Stream) -> Conditions:
         effort=experiment.effort,
         shuffle=experiment.shuffle,
         always_flip=experiment.always_flip,
+        tuning_epochs=experiment.tuning_epochs,
         data=digest_of("".join(hashes).encode()),
     )

@@ -21,6 +21,7 @@ class Conditions:
     effort: float
     shuffle: bool
     always_flip: bool = False
+    tuning_epochs: int | None = None
     data: str
     """A hash of every task's images and labels."""
 
