@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
+from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
@@ -48,7 +49,7 @@ def outputs(model: nn.Module, pixels: Tensor) -> np.ndarray:
     return torch.cat([model.eval()(standardised(batch)) for batch in pixels.split(32)]).numpy()
 
 
-def scores(targets: Tensor, answers: np.ndarray) -> dict[str, float]:
+def scores(targets: ArrayLike, answers: ArrayLike) -> dict[str, float]:
     return {
         "accuracy": accuracy_score(targets, answers),
         "balanced_accuracy": balanced_accuracy_score(targets, answers),

@@ -19,8 +19,7 @@ from statistics import mean
 
 import torch
 from network_cache import cached_network
-from photo_rivals import SIZE, TRAINERS, probe, trained, try_rate, tune_rate
-from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from photo_rivals import SIZE, TRAINERS, probe, scores, trained, try_rate, tune_rate
 
 import bns
 from bns.bench.environment import hardware, running_code
@@ -34,8 +33,7 @@ def ours(data: Path, model: bns.Model, seed: int, size: int | None, effort: floa
     truth = [Path(path).parent.name for path in answers.paths]
     return {
         "mean_probability": float(answers.probabilities.max(1).mean()),
-        "accuracy": accuracy_score(truth, answers.labels),
-        "balanced_accuracy": balanced_accuracy_score(truth, answers.labels),
+        **scores(truth, answers.labels),
         "estimated_accuracy": learned.estimated_accuracy,
         "seconds": seconds,
         "added": learned.added_parameters / learned.parameters,

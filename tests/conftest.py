@@ -89,6 +89,11 @@ def in_doubt(monkeypatch):
 
 
 @pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
 def timm_folder(tmp_path):
     """Saves a timm network with random weights, as a user's own would be."""
 

@@ -108,6 +108,17 @@ def test_a_wrong_request_is_refused_before_any_worker_starts(taught, untidy, cal
     assert not calls
 
 
+def test_larger_images_are_tried_on_the_workers_too(timm_folder, tmp_path, calls, monkeypatch):
+    monkeypatch.setattr("bns.networks.backbone._PRETRAINED_SIZE", 96)
+    noise = np.random.default_rng(0).integers(0, 256, (24, 128, 128), np.uint8), ["a", "b"] * 12
+    alone, spread = bns.Model(tmp_path / "alone"), bns.Model(tmp_path / "spread")
+    options = {"network": str(timm_folder("test_vit")), "effort": 2}
+    alone.learn(noise, "first", **options)
+    spread.learn(noise, "first", ray="local", **options)
+    assert weights(spread) == weights(alone)
+    assert {call[-1].shape[-1] for call in calls if isinstance(call[-1], np.ndarray)} == {96, 128}
+
+
 def test_learn_leaves_the_pretrained_network_to_the_workers(timm_folder, tmp_path, calls):
     alone, spread = bns.Model(tmp_path / "alone"), bns.Model(tmp_path / "spread")
     options = {"network": str(timm_folder("test_vit")), "image_size": 96, "effort": 0.1}

@@ -87,3 +87,14 @@ def test_a_finalist_on_the_clock_is_not_trained_again_after_an_interruption(taug
     spent = clock.now
     taught.learn(data, "second", **options | {"budget": 400})
     assert clock.now == spent > 0
+
+
+@pytest.mark.parametrize(("each", "trained_on"), [(20, "40"), (60, "115")])
+def test_a_pretrained_task_is_timed_on_the_split_that_it_will_have(
+    taught, clock, timm_folder, monkeypatch, each, trained_on
+):
+    monkeypatch.setattr("bns.tasks.loading.EXEMPLARS", 100)
+    monkeypatch.setattr("bns.tasks.loading._MOST_HELD_OUT", 5)
+    clock.answering, options = 1.0, {"network": timm_folder("test_vit"), "image_size": 32}
+    with pytest.raises(bns.BnsError, match=f"one training on {trained_on} images"):
+        taught.learn(pictures("cd", each, seed=1), "second", budget="9s", **options)

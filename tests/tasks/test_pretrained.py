@@ -17,11 +17,6 @@ def head_of(model, task):
 
 
 @pytest.fixture
-def events():
-    return []
-
-
-@pytest.fixture
 def model(tmp_path, events):
     return bns.Model(tmp_path / "model", listener=events.append)
 

@@ -21,11 +21,6 @@ def striped(period, contrast, each=30, seed=0):
 
 
 @pytest.fixture
-def events():
-    return []
-
-
-@pytest.fixture
 def learn(tmp_path, timm_folder, events, monkeypatch):
     monkeypatch.setattr("bns.networks.backbone._PRETRAINED_SIZE", USUAL)
     model, network = bns.Model(tmp_path / "model", listener=events.append), timm_folder("test_vit")
@@ -76,3 +71,9 @@ def test_no_room_for_larger_images_loses_nothing(learn, monkeypatch):
     learned = learn(striped(2, 6, 15))[1]
     assert learned.image_size == USUAL
     assert "Kept 96 pixels, since 128 could not be tried. The disk is full." in learned.notes
+
+
+@pytest.mark.parametrize(("passes", "size"), [(1.7, USUAL), (100, SIDE)])
+def test_a_budget_decides_whether_larger_images_are_tried(learn, monkeypatch, passes, size):
+    monkeypatch.setattr(searching, "time_steps", lambda *arguments: (100.0, 100.0))
+    assert learn(striped(2, 6), budget=passes * 60 * 100)[1].image_size == size

@@ -130,6 +130,10 @@ class Backbone(ABC):
     def rate_factor(self, plan: Plan) -> float:
         return 1.0
 
+    def enlarged(self, effort: float) -> "Backbone | None":
+        """The same network on larger images, if this effort pays for trying those."""
+        return None
+
     @abstractmethod
     def head_fit(self, plan: Plan) -> tuple[float, float] | None:
         """How a linear head is fitted before any training: the penalty, and the power of a rare
@@ -186,7 +190,9 @@ class FromPretrained(Backbone):
     )
     _MIRROR_EFFORT, _ADAPTER_EFFORT = 2, 3
     """The efforts from which each is tried. Mirror images take three more passes of the network,
-    and adapters many more."""
+    and adapters many more. Larger images are tried from the same effort as mirror images."""
+    _AREA = 2
+    """Each size has about this many times the pixels of the one before."""
 
     def stages(self) -> list[nn.Module]:
         from bns.networks import timm_stages
@@ -258,6 +264,15 @@ class FromPretrained(Backbone):
         adapts = effort >= self._ADAPTER_EFFORT or any(layer.adapter for layer in layers)
         adapting = [replace(_UPDATE, adapts=True, folds=_UPDATE.share)] * adapts
         return [(Action.SHARE,) * len(layers)], (*self._heads(effort), *adapting)
+
+    def enlarged(self, effort: float) -> Backbone | None:
+        from bns.networks.pretrained import patch_size
+
+        patch = patch_size(self.architecture.network)
+        size = int(self.architecture.size * math.sqrt(self._AREA)) // patch * patch
+        if effort < self._MIRROR_EFFORT or size > MAX_IMAGE_SIZE:
+            return None
+        return backbone_of(replace(self.architecture, size=size))
 
     def _heads(self, effort: float) -> Schedule:
         return self._HEADS, *self._MIRRORS * (effort >= self._MIRROR_EFFORT)

@@ -42,6 +42,17 @@ def training_part(dataset: Dataset) -> Listing:
     return part
 
 
+def expected_split(dataset: Dataset, cross_validates: bool) -> tuple[int, int]:
+    """About how many images `load_task` will train on and hold out, without reading any."""
+    listed = len(training_part(dataset))
+    if "val" in dataset.parts:
+        return listed, len(dataset.parts["val"])
+    held_out = listed // 10
+    if cross_validates:
+        held_out = min(held_out, _MOST_HELD_OUT) if listed > EXEMPLARS else 0
+    return listed - held_out, held_out
+
+
 def require_two_classes(labels: Iterable[str], origin: str | None) -> tuple[str, ...]:
     classes = class_order(labels)
     if not classes:

@@ -28,7 +28,7 @@ from bns.store import Change
 from bns.store.replay import SplitIndex
 from bns.tasks import posing, publish
 from bns.tasks.choosing import choose
-from bns.tasks.loading import Loaded, load_task, require_two_classes, training_part
+from bns.tasks.loading import Loaded, expected_split, load_task, require_two_classes, training_part
 from bns.tasks.repository import Repository, as_source, trainers
 from bns.training.budget import Budget, time_steps
 from bns.training.hardware import seeded
@@ -148,9 +148,7 @@ def _budget(dataset: Dataset, backbone: Backbone, asked: Request, context: Conte
     """Timed on random weights, so that a refusal need not wait for the images."""
     if asked.budget is None:
         return Budget()
-    listed = len(training_part(dataset))
-    held_out = len(dataset.parts["val"]) if "val" in dataset.parts else listed // 10
-    rows = listed if "val" in dataset.parts else listed - held_out
+    rows, held_out = expected_split(dataset, bool(backbone.reads))
     recipe = backbone.recipe(rows, asked.effort)
     with seeded(0):
         x = torch.rand(recipe.batch, *backbone.blank_image().shape[1:]).to(context.device)

@@ -1,6 +1,5 @@
 """Lets a new task take larger images, where it does better on them."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,32 +7,24 @@ import numpy as np
 from bns.core.errors import BnsError
 from bns.core.events import Context
 from bns.core.images import lone_numbers
-from bns.core.limits import MAX_IMAGE_SIZE
-from bns.networks.backbone import backbone_of
 from bns.options import Request
 from bns.search.reward import Result
 from bns.tasks.loading import training_part
 from bns.tasks.searching import Found, NewTask
 
-_AREA = 2
-"""Each size has about this many times the pixels of the one before, and costs as much more."""
-
 
 def try_larger_images(new: NewTask, found: Found, asked: Request, context: Context) -> Found:
     """Each step up is searched with one unit of effort less, and has to beat the step before."""
     search = found.search
-    backbone, side = search.executor.trainer.backbone, training_part(new.dataset).survey().side
-    if asked.image_size or asked.effort < 2 or backbone.cheap:
+    usual = search.executor.trainer.backbone
+    if asked.image_size or not (backbone := usual.enlarged(asked.effort)):
         return found
-    from bns.networks.pretrained import patch_size
-
-    size, patch = backbone.architecture.size, patch_size(backbone.architecture.network)
-    larger = int(size * math.sqrt(_AREA)) // patch * patch
-    in_time = search.budget.spare(answered=_AREA * search.full.rows) >= 0
-    if not (size < side and larger <= MAX_IMAGE_SIZE and in_time and search.has_room(found.winner)):
+    size, larger = usual.architecture.size, backbone.architecture.size
+    in_time = search.budget.spare(answered=(larger / size) ** 2 * search.full.rows) >= 0
+    has_detail = size < training_part(new.dataset).survey().side
+    if not (has_detail and in_time and search.has_room(found.winner)):
         return found
     asked = asked.with_effort(asked.effort - 1)
-    backbone = backbone_of(replace(backbone.architecture, size=larger))
     try:
         rival = new.search(backbone, asked, context.without_notes())
     except BnsError as error:  # Such as a lack of time or of disk space.
