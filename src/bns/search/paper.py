@@ -43,7 +43,7 @@ def first_policy() -> Policy:
 
 
 def recipe(usual: Recipe) -> Recipe:
-    return replace(usual, rate=usual.rate * _PACE, sparsity=_SPARSITY)
+    return replace(usual, gated_pace=_PACE, sparsity=_SPARSITY)
 
 
 def schedule(effort: float) -> Schedule:

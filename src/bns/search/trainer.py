@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import cast
 
 import numpy as np
@@ -241,7 +242,8 @@ class Trainer:
 
         Tells whether it took up flips on the way.
         """
-        recipe, targets_N, own = trial.recipe, self.targets_N, len(rows_R)
+        recipe = trial.recipe.with_gates(fmean(choice.masked for choice in trial.plan.choices))
+        targets_N, own = self.targets_N, len(rows_R)
         if trial.plan.lenders and self.data.replayed:
             # More images for fewer epochs, so that replay costs no time.
             more = self.data.replayed.take(slice(own * min(_REPLAYED_PER_OWN, recipe.epochs - 1)))

@@ -34,7 +34,12 @@ class Recipe:
     """eta in Eq. 7."""
     sparsity: float = 0.0
     """HAT's price for the share of the unclaimed units that a task's gates open."""
+    gated_pace: float = 1.0
+    """The multiple of the rate for a network whose layers all have gates, which damp its steps."""
     augmentation: Augmentation = Augmentation()
+
+    def with_gates(self, share_of_layers: float) -> Self:
+        return replace(self, rate=self.rate * self.gated_pace**share_of_layers)
 
     def with_epochs(self, epochs: float) -> Self:
         return replace(self, epochs=max(1, round(epochs)))
