@@ -63,6 +63,8 @@ def test_the_suite_finds_all_its_data_first_and_gives_each_stream_a_folder(tmp_p
     [
         (["paper"], "Give --data"),
         (["paper", "--seeds", 2], "Leave those options out"),
+        (["paper", "--tuning-epochs", 2], "Leave those options out"),
+        (["femnist", "--tuning-epochs", 0], "at least 1, not 0"),
         (["femnist", "--page", "x.md"], "goes with the stream paper"),
     ],
 )

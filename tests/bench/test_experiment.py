@@ -76,6 +76,15 @@ def test_the_baselines_can_be_given_flips_that_no_trial_chose(quick, centroids, 
         bench(quick(centroids, always_flip=not always), tmp_path)
 
 
+def test_only_tuning_runs_are_shortened(quick, tmp_path):
+    experiment = quick("sgd", network="mlp", effort=0.05, tuning_epochs=1)
+    bench(experiment, tmp_path)
+    epochs = [(run["tuning"], run["epochs"][0]) for run in saved(tmp_path, "run", method="sgd")]
+    assert epochs == [(1, 1), (2, 1), (3, 1), (4, 1), (None, 3)]
+    with pytest.raises(BnsError, match="differ from this one in: tuning_epochs"):
+        bench(replace(experiment, tuning_epochs=None), tmp_path)
+
+
 def test_an_interrupted_run_goes_on_from_its_last_task(quick, tmp_path):
     experiment = quick("ewc", settings={"ewc.strength": "50"})
 

@@ -117,6 +117,21 @@ def test_the_page_prints_only_what_was_run_and_says_where_it_is_from(tmp_path):
     assert "abacus" in page and "mnist-5" not in page
 
 
+def test_the_page_has_the_papers_ablation_and_figures(tmp_path):
+    finals = {"bns-paper": [99], "bns-paper-none": [97], "bns-paper-cosine": [98.5]}
+    write_runs(tmp_path / "mnist-5", finals, stream="mnist-5")
+    lines = suite_page.markdown_page(suite.gather_reports(tmp_path), "plot.svg").splitlines()
+    assert {
+        "| stream | the similarity state helps | three measures beat the cosine |",
+        "| mnist-5 | +2.00 | +0.50 |",
+        "| stream | new | fuse | reuse | adapt | mask |",
+        "| mnist-5 | 0 | 0 | 100 | 0 | 50 |",
+        "| task | layer 1 | layer 2 |",
+        "| 1 | new | new |",
+        "| 2 | reuse+mask | reuse |",
+    } < {*lines}
+
+
 def test_the_plot_shows_each_methods_lead_over_a_network_for_each_task(tmp_path, monkeypatch):
     finals = {"independent": [50], "hat": [49], "gem": [52], "joint": [90], "bns": [55]}
     write_runs(tmp_path / "femnist", finals)

@@ -38,6 +38,15 @@ def test_a_task_starts_with_every_claimed_unit_and_half_of_the_others():
     assert now[claimed].all() and 0.4 < now[~claimed].mean() < 0.6
 
 
+@pytest.mark.parametrize(("masked", "pace"), [(False, 1), (True, 2)])
+def test_only_gates_raise_the_rate(masked, pace):
+    bench = Bench(ARCHITECTURES["mlp"])
+    plan = bench.uniform(Action.NEW, masked=masked)
+    recipes = replace(RECIPE, gated_pace=2), replace(RECIPE, rate=RECIPE.rate * pace)
+    ours, expected = (bench.run(plan, protects=True, recipe=one).route for one in recipes)
+    assert ours == expected
+
+
 def test_the_incumbent_adapts_the_convolutions_and_harms_no_old_task():
     bench, first = after_a_first_task("alexnet")
     space = paper.space(bench.materials(), {"first": Similarity(latest=True)})

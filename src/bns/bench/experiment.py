@@ -42,12 +42,14 @@ class Experiment:
     settings: Mapping[str, object] = field(default_factory=dict)
     """Fixed rather than tuned, each named as "method.setting"."""
     tuning_epochs: int | None = None
-    """Shortens the tuning runs."""
+    """The epochs of a tuning run. With None, it has as many as any other run."""
 
     def __post_init__(self) -> None:
         Request(effort=self.effort)  # Refuses what `learn` would, but before hours of other runs.
         if self.seeds < 1 or not self.methods:
             raise BnsError("There is nothing to run. Give at least one --method and --seeds 1.")
+        if self.tuning_epochs is not None and self.tuning_epochs < 1:
+            raise BnsError(f"--tuning-epochs must be at least 1, not {self.tuning_epochs}.")
 
 
 def bench(

@@ -13,7 +13,7 @@ from bns.bench.run_log import RunLog, holds_benchmark
 from bns.bench.schema import Run
 from bns.bench.streams import STREAMS
 from bns.bench.summary import Report, Result, summarise
-from bns.bench.tables import Table, figure, tables
+from bns.bench.tables import Table, figure, protocol, tables
 from bns.core.errors import BnsError
 from bns.core.text import plain
 from bns.outputs.files import write_file
@@ -74,8 +74,7 @@ def _describe(folder: Path, report: Report) -> StreamReport:
     facts = [
         f"{architecture.network} at {architecture.size} px",
         f"effort {conditions.effort:g}",
-        *(["each seed has its own order of tasks"] if conditions.shuffle else []),
-        *(["the baselines have flips on every task"] if conditions.always_flip else []),
+        *protocol(conditions),
     ]
     return StreamReport(
         name=_name(folder),

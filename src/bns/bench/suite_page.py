@@ -1,17 +1,16 @@
 """The suite's results as one Markdown page, and the plot at its top."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
+from bns.bench.claims import claims_section
 from bns.bench.methods import REFERENCE
-from bns.bench.summary import Comparison, Report, Result
-from bns.bench.tables import as_markdown, beside_paper, figure, markdown_table, span
+from bns.bench.summary import Report, Result
+from bns.bench.tables import as_markdown, beside_paper, figure, filled_table, lead, protocol, span
 from bns.outputs.files import write_file
 from bns.outputs.report.result_charts import lead_chart
 
-_CLAIMS = {"BNS beats HAT": "hat", "the similarity state helps": "bns-paper-none"}
-"""The paper's claims, each with the rival that `bns-paper` must beat."""
 _TOLERANCE = 2.0
 """The points by which a baseline may miss its published ACC."""
 
@@ -27,16 +26,10 @@ adopts, and `independent` trains a new network for each task. The best rival is 
 was run, other than the forms of BNS and `joint`, which sees all tasks at once. A figure with ± is a
 mean over seeds with its standard deviation, and one without is from a single seed.
 
-We train for fewer epochs than the paper. [bench.md](bench.md) defines the streams, the methods and
-the figures, and lists [what could flatter them](bench.md#what-could-flatter-the-figures).
+Most streams have fewer epochs than in the paper. [bench.md](bench.md) defines the streams, the
+methods and the figures, and lists
+[what could flatter them](bench.md#what-could-flatter-the-figures).
 `bns bench paper --out results --page docs/results.md` writes this page from [the runs](../results).
-"""
-_ABOUT_CLAIMS = """\
-## The paper's claims
-
-Each cell is the lead of `bns-paper` in points, over `hat` or over itself without the similarity
-state. It is a win or a loss only if its 95% interval over seeds excludes zero. A single seed gives
-no verdict.
 """
 _ABOUT_STREAMS = f"""\
 ## Each stream
@@ -62,27 +55,16 @@ def markdown_page(reports: Mapping[str, Report], plot: str) -> str:
     if not reports:
         return "# Results\n\nNo run has finished. [bench.md](bench.md) says how to start them.\n"
     overview = [_overview_row(name, report) for name, report in reports.items()]
-    claims = [
-        {"stream": name, **{c: _lead(report, "bns-paper", rival) for c, rival in _CLAIMS.items()}}
-        for name, report in reports.items()
-    ]
-    claims = [row for row in claims if any(row[claim] for claim in _CLAIMS)]
     parts = [
         _INTRODUCTION,
-        _table(overview),
+        filled_table(overview),
         f"![The same figures, as points above a new network for each task]({quote(plot)})\n",
         _KEY,
-        *([_ABOUT_CLAIMS, _table(claims)] if claims else []),
+        *claims_section(reports),
         _ABOUT_STREAMS,
         *(part for name, report in reports.items() for part in _section(name, report)),
     ]
     return "\n".join(parts)
-
-
-def _table(rows: Sequence[Mapping[str, str]]) -> str:
-    """A table of the columns that have something in them."""
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    return markdown_table(header, [[row[name] for name in header] for row in rows])
 
 
 def _is_bns(result: Result) -> bool:
@@ -117,15 +99,6 @@ def _overview_row(stream: str, report: Report) -> dict[str, str]:
     }
 
 
-def _lead(report: Report, method: str, rival: str) -> str:
-    def cell(one: Comparison) -> str:
-        verdict = "within noise" if one.verdict == "undecided" else one.verdict
-        return f"{one.difference:+z.2f}" + (f", {verdict}" if one.interval else "")
-
-    pairs = (one for one in report.comparisons if (one.method, one.rival) == (method, rival))
-    return next(map(cell, pairs), "")
-
-
 def _section(stream: str, report: Report) -> list[str]:
     results, conditions = report.results, report.conditions
     rows = [
@@ -135,7 +108,7 @@ def _section(stream: str, report: Report) -> list[str]:
             "epochs": span(one.epochs),
             "ACC": beside_paper(one, "acc") + ", short" * _is_short(one),
             "BWT": beside_paper(one, "bwt"),
-            "lead of bns": _lead(report, "bns", one.method),
+            "lead of bns": lead(report, "bns", one.method),
             "parameters": f"{one.stored_parameters / 1e6:.1f}M",
             "CPU seconds": f"{one.cpu_seconds:,.0f}",
         }
@@ -147,7 +120,7 @@ def _section(stream: str, report: Report) -> list[str]:
     }
     facts = [
         f"Network: {conditions.architecture.network}, at effort {conditions.effort:g}."
-        + " The baselines have flips on every task." * conditions.always_flip,
+        + "".join(f" {fact.capitalize()}." for fact in protocol(conditions)),
         *(
             f"Hardware{f' of {_listed(names)}' if len(machines) > 1 else ''}: {name}."
             for name, names in machines.items()
@@ -160,7 +133,7 @@ def _section(stream: str, report: Report) -> list[str]:
         *(f"{one.method}: {note}" for one in results for note in one.notes),
     ]
     bullets = "".join(f"- {as_markdown(fact)}\n" for fact in facts)
-    return [f"### {as_markdown(stream)}\n", _table(rows), bullets]
+    return [f"### {as_markdown(stream)}\n", filled_table(rows), bullets]
 
 
 def _listed(names: Iterable[str]) -> str:

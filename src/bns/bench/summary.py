@@ -70,6 +70,8 @@ class Result:
     notes: tuple[str, ...]
     actions: dict[str, float]
     """The percent of layers that took each, after the first task."""
+    plans: list[list[str]]
+    """On the first seed: for each task, each layer's action."""
     published: Published | None
 
 
@@ -190,6 +192,7 @@ def _result(conditions: Conditions, name: str, runs: Runs, alone: Runs) -> Resul
         commits=tuple(dict.fromkeys(c for run in every for c in (*run.resumed_from, run.code))),
         notes=tuple(dict.fromkeys(run.note for run in every if run.note)),
         actions=_shares([layer for run in every for task in run.actions[1:] for layer in task]),
+        plans=runs[min(runs)].actions,
         published=published(conditions.stream, name) if as_in_paper else None,
     )
 

@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 import msgspec
 
-from bns.bench.summary import Published, Report, Result
+from bns.bench.schema import Conditions
+from bns.bench.summary import Comparison, Published, Report, Result
 from bns.core.plan import Action
 from bns.core.text import cell, plain
 from bns.outputs.files import write_file
@@ -64,6 +65,27 @@ def beside_paper(result: Result, metric: str) -> str:
 
 def span(ends: tuple[int, int]) -> str:
     return " to ".join(map(str, dict.fromkeys(ends)))
+
+
+def lead(report: Report, method: str, rival: str) -> str:
+    """In points of ACC, with the verdict. It is empty unless the two share a seed."""
+
+    def told(one: Comparison) -> str:
+        verdict = "within noise" if one.verdict == "undecided" else one.verdict
+        return f"{one.difference:+z.2f}" + (f", {verdict}" if one.interval else "")
+
+    pairs = (one for one in report.comparisons if (one.method, one.rival) == (method, rival))
+    return next(map(told, pairs), "")
+
+
+def protocol(conditions: Conditions) -> list[str]:
+    """Where the runs depart from the usual protocol."""
+    facts = {
+        "each seed has its own order of tasks": conditions.shuffle,
+        "the baselines have flips on every task": conditions.always_flip,
+        f"tuning runs have {conditions.tuning_epochs} epochs": conditions.tuning_epochs,
+    }
+    return [fact for fact, holds in facts.items() if holds]
 
 
 def tables(report: Report) -> list[Table]:
@@ -164,6 +186,12 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(map(as_markdown, line))} |\n" for line in lines)
 
 
+def filled_table(rows: Sequence[Mapping[str, str]]) -> str:
+    """A Markdown table of the columns that have something in them."""
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    return markdown_table(header, [[row[name] for name in header] for row in rows])
+
+
 def as_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", plain(text))
 
@@ -192,7 +220,7 @@ def _cost_row(result: Result) -> list[str]:
 
 
 def _csv(report: Report) -> str:
-    nested = ("epochs", "settings", "hardware", "commits", "notes", "actions", "published")
+    nested = ("epochs", "settings", "hardware", "commits", "notes", "actions", "plans", "published")
     ours = [one.name for one in fields(Result) if one.name not in nested]
     theirs = [one.name for one in fields(Published)]
     text = io.StringIO()

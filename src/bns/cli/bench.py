@@ -44,6 +44,9 @@ def bench(
         str | None, Option(help="mlp, alexnet or convnet. By default, the stream's.")
     ] = None,
     effort: o.Effort = 1.0,
+    tuning_epochs: Annotated[
+        int | None, Option(help="Shorten the runs that tune the baselines to this many epochs.")
+    ] = None,
     pins: Annotated[
         list[str] | None,
         Option("--set", metavar="METHOD.NAME=VALUE", help="Fix a setting, as gem.epochs=5."),
@@ -63,7 +66,8 @@ def bench(
     if drop is not None:
         return _drop(stream, out, o.names(drop) or (), as_json)
     if stream == _SUITE:
-        if method or shuffle or always_flip or network or pins or (seeds, effort) != (1, 1.0):
+        usual = (seeds, effort, tuning_epochs) == (1, 1.0, None)
+        if method or shuffle or always_flip or network or pins or not usual:
             raise BnsError(
                 "paper chooses its methods, seeds and settings. Leave those options out."
             )
@@ -81,6 +85,7 @@ def bench(
         always_flip=always_flip,
         network=network,
         effort=effort,
+        tuning_epochs=tuning_epochs,
         settings={name: value for name, _, value in (pin.partition("=") for pin in pins or ())},
     )
     with watching() as listener:
