@@ -1,8 +1,10 @@
 import errno
 import os
+import re
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 
 from bns.core import spill
 from bns.core.errors import BnsError
+from bns.data.duplicates import describe
 
 
 def is_on_disk(array):
@@ -81,3 +84,16 @@ def test_a_limit_must_be_a_number(monkeypatch, text):
     monkeypatch.setenv("BNS_MEMORY_GB", text)
     with pytest.raises(BnsError, match="number of gigabytes"):
         spill.allocate([1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_search_for_duplicates_lets_go_of_the_photos_that_it_has_seen(monkeypatch):
+    def resident_kb():
+        mappings = Path("/proc/self/smaps").read_text()
+        return int(re.search(rf"^{photos.ctypes.data:x}-.*?^Rss: +(\d+)", mappings, re.M | re.S)[1])
+
+    monkeypatch.setenv("BNS_MEMORY_GB", "0")
+    photos = spill.allocate([16, 3, 128, 128])
+    photos[:] = 7
+    assert resident_kb() > 0
+    assert (describe(photos) == 7).all() and resident_kb() == 0

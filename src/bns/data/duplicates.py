@@ -17,6 +17,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.ndimage import gaussian_filter
 
 from bns.core.images import Hashes, Images, lone_numbers
+from bns.core.spill import release
 
 Descriptors = NDArray[np.float16]
 Array = NDArray[Any]
@@ -60,6 +61,7 @@ def describe(pixels: NDArray[np.uint8]) -> Descriptors:
     for row, image in enumerate(pixels):
         grey = Image.fromarray(image.mean(0, dtype=np.float32))
         thumbnails_NSS[row] = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+        release()
     return thumbnails_NSS
 
 
