@@ -88,7 +88,8 @@ class RunGrid:
         folder.mkdir(parents=True, exist_ok=True)
         setup = replace(self._setup(spec.seed), folder=folder, length=len(tasks))
         if spec.tuning and (epochs := self.conditions.tuning_epochs):
-            setup = replace(setup, recipe=lambda n, full=setup.recipe: full(n).with_epochs(epochs))
+            full = setup.recipe
+            setup = replace(setup, recipe=lambda images: full(images).with_epochs(epochs))
         learner = spec.method.learner(setup, spec.settings)
         new = Run(
             method=spec.method.name,

@@ -268,11 +268,12 @@ class FromPretrained(Backbone):
     def enlarged(self, effort: float) -> Backbone | None:
         from bns.networks.pretrained import patch_size
 
+        if effort < self._MIRROR_EFFORT:
+            return None
         patch = patch_size(self.architecture.network)
         size = int(self.architecture.size * math.sqrt(self._AREA)) // patch * patch
-        if effort < self._MIRROR_EFFORT or size > MAX_IMAGE_SIZE:
-            return None
-        return backbone_of(replace(self.architecture, size=size))
+        larger = replace(self.architecture, size=size)
+        return backbone_of(larger) if size <= MAX_IMAGE_SIZE else None
 
     def _heads(self, effort: float) -> Schedule:
         return self._HEADS, *self._MIRRORS * (effort >= self._MIRROR_EFFORT)
