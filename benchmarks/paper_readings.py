@@ -1,10 +1,11 @@
 """Other readings of the paper, each with one fixed plan for all tasks, on validation images.
 
-    python benchmarks/paper_readings.py STREAM DATA READING --effort 0.27 --seed 0
+    python benchmarks/paper_readings.py STREAM DATA READING --effort 0.25 --seed 0
 
 `ours` is paper mode's incumbent. With `gates-only`, masks protect nothing, and the anchor alone
 holds old weights. `unmasked` reuses every layer without a mask. `larger` is `ours` on an AlexNet
 whose last feature map is 3x3, which has about as many parameters as the paper's.
+The manual's figures have that effort on `cifar100-first10`, and 0.5 on `femnist`.
 """
 
 import argparse

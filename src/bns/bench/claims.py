@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from bns.bench.summary import Report, Result
-from bns.bench.tables import filled_table, lead
+from bns.bench.tables import action_shares, filled_table, lead
 from bns.search.paper import ACTIONS
 
 _METHOD = "bns-paper"
@@ -42,14 +42,10 @@ def claims_section(reports: Mapping[str, Report]) -> Iterator[str]:
     ]
     if leads := [row for row in leads if any(row[claim] for claim in _CLAIMS)]:
         yield from (_ABOUT_CLAIMS, filled_table(leads))
-    yield from (_ABOUT_ACTIONS, filled_table([_shares(*pair) for pair in ours.items()]))
+    shares = [{"stream": s, **action_shares(ours[s], (*ACTIONS, "mask"))} for s in ours]
+    yield from (_ABOUT_ACTIONS, filled_table(shares))
     if _DRAWN in ours:
         yield from (_ABOUT_STRUCTURE, filled_table(_structure(ours[_DRAWN])))
-
-
-def _shares(stream: str, result: Result) -> dict[str, str]:
-    shares = {str(name): f"{result.actions.get(name, 0):.0f}" for name in (*ACTIONS, "mask")}
-    return {"stream": stream, **shares}
 
 
 def _structure(result: Result) -> list[dict[str, str]]:

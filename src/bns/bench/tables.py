@@ -78,6 +78,10 @@ def lead(report: Report, method: str, rival: str) -> str:
     return next(map(told, pairs), "")
 
 
+def action_shares(result: Result, actions: Sequence[str]) -> dict[str, str]:
+    return {str(action): f"{result.actions.get(action, 0):.0f}" for action in actions}
+
+
 def protocol(conditions: Conditions) -> list[str]:
     """Where the runs depart from the usual protocol."""
     facts = {
@@ -139,7 +143,7 @@ def tables(report: Report) -> list[Table]:
             "Actions, in percent of layers after the first task",
             ("method", *actions),
             [
-                (result.method, *(f"{result.actions.get(action, 0):.0f}" for action in actions))
+                (result.method, *action_shares(result, actions).values())
                 for result in results
                 if result.actions
             ],

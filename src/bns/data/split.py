@@ -17,7 +17,7 @@ from bns.core.seeds import derive_seed
 from bns.data.labels import class_order
 from bns.data.wording import count, some
 
-_ONE_IN = 10
+ONE_IN = 10
 """The paper holds out a tenth."""
 
 
@@ -40,7 +40,7 @@ class _Tally:
     """How many images each class has, and how many of them are held out."""
 
     def __init__(self, labels: list[str], most: float) -> None:
-        self.one_in = max(_ONE_IN, len(labels) / most)
+        self.one_in = max(ONE_IN, len(labels) / most)
         self.sizes = Counter(labels)
         self.held: Counter[str] = Counter()
 
@@ -68,7 +68,7 @@ class _Tally:
                 self.move(group, held=True)
         # Where every group is far above a tenth, too much is better than nothing.
         for name in class_order(with_class):
-            wanted = not self.held[name] and 2 * self.sizes[name] >= _ONE_IN
+            wanted = not self.held[name] and 2 * self.sizes[name] >= ONE_IN
             if wanted and (spare := [g for g in with_class[name] if self.spares(g, 0.5)]):
                 self.move(min(spare, key=_size), held=True)
 

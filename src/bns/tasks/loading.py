@@ -13,6 +13,7 @@ from bns.core.label_sets import counts, strata, within
 from bns.data import Dataset, Listing, Skipped, choose_held_out, class_order, clean, skipped_notes
 from bns.data.duplicates import NO_DUPLICATES, Duplicates, describe, find_duplicates
 from bns.data.listing import is_photo_size
+from bns.data.split import ONE_IN
 from bns.data.wording import count, some
 from bns.store.replay import EXEMPLARS, SplitIndex, on_side
 
@@ -47,7 +48,7 @@ def expected_split(dataset: Dataset, cross_validates: bool) -> tuple[int, int]:
     listed = len(training_part(dataset))
     if "val" in dataset.parts:
         return listed, len(dataset.parts["val"])
-    held_out = listed // 10
+    held_out = listed // ONE_IN
     if cross_validates:
         held_out = min(held_out, _MOST_HELD_OUT) if listed > EXEMPLARS else 0
     return listed - held_out, held_out
