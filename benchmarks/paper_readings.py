@@ -2,7 +2,7 @@
 
     python benchmarks/paper_readings.py STREAM DATA READING --effort 0.25 --seed 0
 
-`ours` is paper mode's incumbent. With `gates-only`, masks protect nothing, and the anchor alone
+`ours` masks every layer. With `gates-only`, masks protect nothing, and the anchor alone
 holds old weights. `unmasked` reuses every layer without a mask. `larger` is `ours` on an AlexNet
 whose last feature map is 3x3, which has about as many parameters as the paper's.
 The manual's figures have that effort on `cifar100-first10`, and 0.5 on `femnist`.
@@ -11,6 +11,7 @@ The manual's figures have that effort on `cifar100-first10`, and 0.5 on `femnist
 import argparse
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -35,8 +36,8 @@ def larger_alexnet(image: ImageFormat) -> list[nn.Module]:
 
 
 def follow(reading: str) -> None:
-    plans, row = paper.default_plans, 2 if reading == "unmasked" else 0
-    paper.default_plans = lambda space: [plans(space)[row if space.state else 0]]
+    plans = paper.default_plans
+    paper.default_plans = lambda space: plans(replace(space, continues=reading == "unmasked"))[:1]
     paper.schedule = lambda effort: (Rung("training"),)
     if reading == "gates-only":
         mock.patch.multiple(Protection, _start=mock.DEFAULT, _protect=mock.DEFAULT).start()

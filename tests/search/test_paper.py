@@ -70,6 +70,6 @@ def test_old_tasks_are_scored_on_each_candidates_own_layers(network, fp32):
         outcome = trainer.run(trial)
         moved = load_network(first.on_trunk_of(outcome.route), (bench.weights | outcome.fresh).get)
         answers = moved(torch.from_numpy(old.pixels) / 255).argmax(1).numpy()
-        scores.append(outcome.retained[0])
-        assert scores[-1] == np.mean(answers == old.targets("ab"))
+        assert outcome.retained == (tuple(answers == old.targets("ab")),)
+        scores.append(np.mean(outcome.retained))
     assert scores[0] > scores[1]

@@ -16,6 +16,7 @@ def result(wrong, added=1000, rows=range(100), targets=TARGETS, retained=()):
     logits = np.float32([[2, 0], [0, 2]])[targets]
     logits[list(wrong)] *= -1
     rows = np.array(rows, int)
+    retained = tuple(tuple(np.arange(50) < round(50 * share)) for share in retained)
     outcome = Outcome(rows, targets[rows], logits[rows], added=added, retained=retained)
     return Result(None, None, outcome)
 
@@ -35,6 +36,13 @@ def test_the_papers_reward_never_divides_by_zero():
 def test_paper_mode_prefers_the_trunk_that_is_best_for_all_tasks():
     greedy, careful = result([], retained=(0.5,)), result(range(20), retained=(0.9,))
     assert paper.PaperReward(EVEN).beats(careful, greedy)
+
+
+def test_paper_mode_counts_each_task_once_and_leaves_a_plan_only_on_evidence():
+    reward, incumbent = paper.PaperReward(EVEN), result(range(20), retained=(0.5,))
+    lucky = result(range(20, 39), retained=(0.52,))
+    assert reward.compare(lucky, incumbent).gain == pytest.approx((0.01 + 0.02) / 2)
+    assert not reward.beats(lucky, incumbent)
 
 
 def test_a_plan_is_left_only_on_evidence_or_for_less_storage():

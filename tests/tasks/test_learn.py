@@ -306,6 +306,22 @@ def test_paper_mode_serves_every_task_from_the_newest_trunk(tmp_path):
             verb("first")
 
 
+def test_paper_mode_starts_without_masks_only_while_all_tasks_have_the_same_classes(tmp_path):
+    events = []
+    model = bns.Model(tmp_path / "model", listener=events.append)
+    options = {"network": "mlp", "image_size": 16, "effort": 0.3, "mode": "paper"}
+    pixels, labels = pictures("ab", 40, seed=2)
+    swapped = pixels, [{"a": "b", "b": "a"}[label] for label in labels]
+    tasks = [pictures("ab", 40), pictures("ab", 40, seed=1), swapped, pictures("ab", 40, seed=3)]
+    masks = []
+    for number, task in enumerate(tasks):
+        events.clear()
+        model.learn(task, str(number), **options)
+        incumbent = next(event.plan for event in events if isinstance(event, bns.Candidate))
+        masks.append({choice.masked for choice in incumbent.choices})
+    assert masks == [{True}, {False}, {True}, {True}]
+
+
 @pytest.mark.parametrize("replays", [False, True])
 def test_a_head_alone_is_tried_too_unless_the_plan_replays(taught, monkeypatch, replays):
     def propose(agent, effort):

@@ -36,6 +36,8 @@ class Space:
     mixes: bool = False
     """Whether each layer has a source of its own and may be masked, as in the paper. Layers from
     different networks seldom fit together."""
+    continues: bool = False
+    """In paper mode, whether every earlier task's classes mean what this task's do."""
 
     def is_alike(self, name: str) -> bool:
         """Whether the source's classes mean what this task's do, so that its head may serve."""

@@ -22,7 +22,7 @@ class _Facts(msgspec.Struct):
     scale: float | None
     """JSON has no NaN, which is the scale of a training that diverged."""
     added: int
-    retained: tuple[float, ...]
+    retained: tuple[tuple[bool, ...], ...]
     seconds: float
     route: Route | None
 

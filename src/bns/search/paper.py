@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bns.search.policy import Policy, new_policy
 from bns.search.reward import Comparison, Result, Reward
 from bns.search.state import State
 from bns.search.trial import Outcome
+from bns.training.objective import Floats, are_right
 from bns.training.recipe import Recipe
 
 ACTIONS = (Action.NEW, Action.FUSE, Action.REUSE, Action.ADAPT)
@@ -52,7 +54,11 @@ def schedule(effort: float) -> Schedule:
 
 
 def default_plans(space: Space) -> list[Plan]:
-    """The incumbent masks every layer, as HAT does. A first task is not searched."""
+    """The incumbent masks every layer, as HAT does, unless the task continues the earlier ones.
+
+    What such tasks gain from each other is too little for one task's held-out images to show.
+    A first task is not searched.
+    """
     state = space.state
     if not state:
         return [space.uniform(Choice(Action.NEW, masked=True))]
@@ -64,8 +70,9 @@ def default_plans(space: Space) -> list[Plan]:
         for step in space.steps
     ]
     free = Choice(Action.REUSE, latest)
-    others = free, Choice(Action.REUSE, nearest), Choice(Action.NEW)
-    return [space.plan(adapted), space.plan([*adapted[:-1], free]), *map(space.uniform, others)]
+    by_masks = [space.plan(adapted), space.plan([*adapted[:-1], free]), space.uniform(free)]
+    others = map(space.uniform, (Choice(Action.REUSE, nearest), Choice(Action.NEW)))
+    return [*(reversed(by_masks) if space.continues else by_masks), *others]
 
 
 def reward(
@@ -82,21 +89,25 @@ def reward(
 
 @dataclass
 class PaperReward(Reward):
-    """Its comparison is of one number, which has no error, so any lead wins."""
-
     learned: tuple[float, ...] = ()
     literal: bool = False
-    """Ranks by the reward itself, and not by the mean accuracy over all tasks."""
+    """Any lead in the reward itself wins. Otherwise it takes one in the tasks' mean accuracy."""
     _previous: float | None = None
 
     def __call__(self, outcome: Outcome) -> float:
         now = outcome.accuracy
         previous, self._previous = now if self._previous is None else self._previous, now
-        return reward(outcome.retained, self.learned, now, previous, 1 / len(outcome.targets_N))
+        retained = map(fmean, outcome.retained)
+        return reward(retained, self.learned, now, previous, 1 / len(outcome.targets_N))
 
     def compare(self, challenger: Result, incumbent: Result) -> Comparison:
-        new, old = (
-            one.reward if self.literal else np.mean([*one.outcome.retained, one.outcome.accuracy])
-            for one in (challenger, incumbent)
-        )
-        return Comparison(np.array([new - old]))
+        if self.literal:
+            return Comparison(np.array([challenger.reward - incumbent.reward]))
+        return Comparison(_credits(challenger.outcome) - _credits(incumbent.outcome))
+
+
+def _credits(outcome: Outcome) -> Floats:
+    """One for each held-out image of every task. Their mean is the tasks' mean accuracy."""
+    tasks = [*outcome.retained, are_right(outcome.logits_NC, outcome.targets_N)]
+    shares_M = np.concatenate([np.divide(right, len(right)) for right in tasks])
+    return shares_M * (len(shares_M) / len(tasks))

@@ -189,13 +189,11 @@ class Trainer:
             logits_NC=self._logits(top, inputs(View(side)), judges - first),
             flipped=flipped,
             added=sum(p.numel() for p in network.parameters() if p.requires_grad),
+            retained=tuple(self._retained(old, network) for old in trial.old_tasks),
         )
         if trial.final or trial.fold:
             sample_NC = self._logits(top, inputs(View("train")), taught[:_SCALE_IMAGES])
             outcome = replace(outcome, scale=logit_scale(sample_NC))
-        if trial.old_tasks:
-            accuracies_T = torch.stack([self._retained(old, network) for old in trial.old_tasks])
-            outcome = replace(outcome, retained=tuple(accuracies_T.tolist()))
         if trial.final:
             route, fresh = capture_route(network, plan, materials)
             route = protection.add_claims(route, fresh) if trial.protects else route
@@ -354,8 +352,8 @@ class Trainer:
             return np.empty((0, len(self.data.objective.classes)), np.float32)
         return self._forward(module, x, self._put(rows)).float().cpu().numpy()
 
-    def _retained(self, task: tuple[str, Route], candidate: Network) -> Tensor:
-        """An old task's held-out accuracy on the candidate's layers."""
+    def _retained(self, task: tuple[str, Route], candidate: Network) -> tuple[bool, ...]:
+        """Which of an old task's held-out images it answers right on the candidate's layers."""
         if task not in self._old_tasks:
             images, route = self.data.old_tasks[task[0]], task[1]
             network = load_own_parts(route, self.lookup).borrow_bodies(candidate)
@@ -367,7 +365,7 @@ class Trainer:
         network, pixels, targets_N = self._old_tasks[task]
         rows_N = torch.arange(len(pixels), device=self.device)
         logits_NC = self._forward(network.borrow_bodies(candidate), pixels, rows_N)
-        return (logits_NC.argmax(1) == targets_N).float().mean()
+        return tuple((logits_NC.argmax(1) == targets_N).tolist())
 
     def _put(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -131,8 +131,8 @@ class Outcome:
     """The spread of its logits on images that it was trained on."""
     added: int = 0
     """The parameters that the model would gain."""
-    retained: tuple[float, ...] = ()
-    """Each old task's held-out accuracy."""
+    retained: tuple[tuple[bool, ...], ...] = ()
+    """For each old task, which of its held-out images it answers right."""
     seconds: float = 0.0
     route: Route | None = None
     fresh: dict[Digest, Arrays] = field(default_factory=dict)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bns.core.events import Say
 from bns.core.images import Images
+from bns.core.plan import Source
 from bns.core.records import Task
 from bns.core.schedule import Schedule
 from bns.options import Request
@@ -110,9 +111,17 @@ def pose_in_paper_mode(
     routes = tuple((name, origin.route) for name, origin in old.items())
     learned = tuple(origin.held_out.accuracy for origin in old.values())
     full = replace(full, materials=materials, protects=True, old_tasks=routes)
+
+    def has_same_classes(task: Task) -> bool:
+        route = old[task.name].route
+        skill = state.head_skill(trainer, Source(task.name, route.layers, route.head))
+        return state.Similarity(head=skill).same_classes
+
+    continues = all(repository.each([name], has_same_classes).get(name) for name in old)
+    space = paper.space(materials, {name: related[name] for name in sources})
     return Posed(
         replace(full, recipe=paper.recipe(full.recipe)),
-        paper.space(materials, {name: related[name] for name in sources}),
+        replace(space, continues=continues),
         paper.PaperReward(trainer.data.objective, learned=learned),
         paper.schedule(asked.effort),
     )
