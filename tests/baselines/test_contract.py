@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
+from torch import nn
 
 from bns.baselines import baselines
 from bns.core.route import Architecture
@@ -65,6 +67,20 @@ def test_it_trains_on_the_papers_colour_network(kind, make, tasks):
     for task, logits in zip(tasks, answers(learner, tasks), strict=True):
         assert logits.shape == (6, len(task.classes))
         assert np.isfinite(logits).all() and logits.any()
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_very_short_training_leaves_no_stale_statistics(name, make, tasks):
+    learner, seen = make(KINDS[name], tasks[:1], length=1, epochs=1, batch=48), []
+
+    def note(module, inputs):
+        if isinstance(module, nn.BatchNorm2d):
+            seen.append((module.running_mean.clone(), inputs[0].mean((0, 2, 3))))
+
+    with nn.modules.module.register_module_forward_pre_hook(note):
+        learner.logits(tasks[0].train.pixels, 0)
+    stored, actual = (torch.stack(side).mean(0) for side in zip(*seen, strict=True))
+    assert (stored - actual).norm() < 0.1 * actual.norm()
 
 
 def test_the_seed_decides_the_result(make, tasks):

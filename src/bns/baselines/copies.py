@@ -9,8 +9,6 @@ from bns.baselines.learner import Logits, Pixels, Task, Tensors
 from bns.baselines.method import Method
 from bns.baselines.trunk import copied
 from bns.networks.backbone import backbone_of
-from bns.training import statistics
-from bns.training.batches import batches
 from bns.training.hardware import place
 from bns.training.inference import infer
 
@@ -42,10 +40,4 @@ class Copies(Method):
         self, network: nn.Sequential, task: Task, **hooks: Callable[[int], None]
     ) -> None:
         self.fit(network, task, lambda x, y: self.cross_entropy(network(x), y), None, **hooks)
-        self.settle(network, task)
         self.kept[f"network {self.current}"] = network.state_dict()
-
-    def settle(self, network: nn.Module, task: Task) -> None:
-        recipe, (pixels, targets) = self.recipe(task), self.tensors(task, task.train)
-        epoch = batches(lambda epoch: pixels, targets, recipe.with_epochs(1))
-        statistics.settle(network, recipe.steps(len(targets)), epoch)

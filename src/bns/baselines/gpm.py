@@ -65,8 +65,9 @@ class Gpm(SharedTrunk):
                 whole.sub_((whole.flatten(1) @ basis_IK @ basis_IK.T).view(whole.shape))
 
     def _note_pass(self, name: str, layer: nn.Module, x: tuple[Tensor], outputs_NO: Tensor) -> None:
-        outputs_NO.retain_grad()
-        self._passed[name] = x[0].detach().float(), outputs_NO
+        if outputs_NO.requires_grad:
+            outputs_NO.retain_grad()
+            self._passed[name] = x[0].detach().float(), outputs_NO
 
 
 def _inputs(layer: nn.Conv2d | nn.Linear, x: Tensor) -> Tensor:

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from bns.baselines.copies import Copies
 from bns.baselines.learner import Logits, Pixels, Task, Tensors
+from bns.baselines.method import train
 from bns.baselines.pool import Pool, head_rows
-from bns.training.batches import batches
-from bns.training.fit import fit
 
 
 class Joint(Copies):
@@ -56,6 +55,5 @@ class Joint(Copies):
         def loss(x: Tensor, chosen: Tensor) -> Tensor:
             return pool.loss(network(pool.mirror(x, chosen)), chosen, recipe.label_smoothing)
 
-        stream = batches(lambda epoch: pool.pixels, torch.arange(images, device=device), recipe)
-        fit(network, stream, recipe, recipe.steps(images), loss=loss)
+        train(network, pool.pixels, torch.arange(images, device=device), recipe, loss)
         return {"network": network.state_dict(), "rows": {str(t): r for t, r in enumerate(rows)}}

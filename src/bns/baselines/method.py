@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -15,6 +16,7 @@ from bns.core.plan import Action, Choice, Plan
 from bns.core.seeds import derive_seed
 from bns.networks.backbone import backbone_of
 from bns.networks.build import build_network
+from bns.training import statistics
 from bns.training.batches import batches
 from bns.training.fit import fit
 from bns.training.hardware import layout, place, seeded
@@ -103,12 +105,20 @@ class Method(Learner, nn.Module):
         **hooks: Callable[[int], None],
     ) -> None:
         """Trains on the task's training images; `hooks` are those of `training.fit`."""
-        recipe = recipe or self.recipe(task)
-        pixels, targets = self.tensors(task, task.train)
-        stream = batches(lambda epoch: pixels, targets, recipe)
-        fit(
-            module, stream, recipe, recipe.steps(len(targets)), loss=loss, replayable=False, **hooks
-        )
+        train(module, *self.tensors(task, task.train), recipe or self.recipe(task), loss, **hooks)
+
+
+def train(
+    module: nn.Module,
+    pixels: Tensor,
+    targets: Tensor,
+    recipe: Recipe,
+    loss: Callable[[Tensor, Tensor], Tensor],
+    **hooks: Callable[[int], None],
+) -> None:
+    stream, steps = partial(batches, lambda epoch: pixels, targets), recipe.steps(len(targets))
+    fit(module, stream(recipe), recipe, steps, loss=loss, replayable=False, **hooks)
+    statistics.settle(module, steps, stream(recipe.with_epochs(1)), loss)
 
 
 def _like_a_weight(tensor: Tensor) -> Tensor:

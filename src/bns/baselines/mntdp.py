@@ -50,6 +50,5 @@ class Mntdp(Copies):
             return self.cross_entropy(top(prefix(x)), targets)
 
         self.fit(top, task, loss)
-        self.settle(network := nn.Sequential(prefix, top), task)
-        logits = infer(network, task.held_out.pixels, self.setup.device)
+        logits = infer(nn.Sequential(prefix, top), task.held_out.pixels, self.setup.device)
         return task.accuracy(logits, task.held_out), top.state_dict()

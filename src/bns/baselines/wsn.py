@@ -34,7 +34,7 @@ class Wsn(SharedTrunk):
     def weights(self, task: int) -> Tensors:
         weights = super().weights(task)
         for (name, layer), scores in zip(self.layers(), self.scores, strict=True):
-            if self.training:
+            if f"masks {task}" not in self.kept:
                 size = scores.abs()
                 # An odd stride does not keep to the same columns.
                 chosen = top_share(

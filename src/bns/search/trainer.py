@@ -269,7 +269,7 @@ class Trainer:
 
         def settle(steps_done: int) -> None:
             if not trial.protects:
-                statistics.settle(top, steps_done, epochs(0, 1))
+                statistics.settle(top, steps_done, epochs(0, 1), loss)
 
         def stream() -> Iterator[tuple[Tensor, Tensor]]:
             nonlocal recipe
