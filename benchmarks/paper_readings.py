@@ -1,6 +1,6 @@
 """Other readings of the paper, each with one fixed plan for all tasks, on validation images.
 
-    python benchmarks/paper_readings.py STREAM DATA READING --effort 0.25 --seed 0
+    python benchmarks/paper_readings.py STREAM DATA READING --effort 0.25 --sparsity 0.75
 
 `ours` masks every layer. With `gates-only`, masks protect nothing, and the anchor alone
 holds old weights. `unmasked` reuses every layer without a mask. `larger` is `ours` on an AlexNet
@@ -52,7 +52,9 @@ def main() -> None:
     parser.add_argument("reading", choices=["ours", "gates-only", "unmasked", "larger"])
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sparsity", type=float, default=paper._SPARSITY)
     asked = parser.parse_args()
+    paper._SPARSITY = asked.sparsity
     follow(asked.reading)
     stream = load_stream(asked.stream, asked.data, None, ignore)
     with tempfile.TemporaryDirectory() as folder:

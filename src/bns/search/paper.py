@@ -22,8 +22,8 @@ ACTIONS = (Action.NEW, Action.FUSE, Action.REUSE, Action.ADAPT)
 """Each may be masked, which is the fifth."""
 BETA = 0.003
 """The paper's."""
-_SPARSITY, _PACE = 0.75, 2.5
-"""HAT's penalty, and the multiple of the usual rate that tuning gives our HAT."""
+_SPARSITY, _PACE = 0.1, 2.5
+"""The penalty and the multiple of the usual rate that tuning most often gives our HAT."""
 
 
 def trunk_of(name: str, route: Route) -> Source:
