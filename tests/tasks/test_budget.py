@@ -6,9 +6,11 @@ import pytest
 from shapes import QUICK, files, pictures
 
 import bns
+from bns.core.images import ImageFormat
+from bns.data import open_dataset
 from bns.options import Request
 from bns.search import trainer
-from bns.tasks import searching
+from bns.tasks import loading, searching
 
 STEP = 0.01
 """Seconds for an image."""
@@ -98,3 +100,12 @@ def test_a_pretrained_task_is_timed_on_the_split_that_it_will_have(
     clock.answering, options = 1.0, {"network": timm_folder("test_vit"), "image_size": 32}
     with pytest.raises(bns.BnsError, match=f"one training on {trained_on} images"):
         taught.learn(pictures("cd", each, seed=1), "second", budget="9s", **options)
+
+
+@pytest.mark.parametrize("cross_validates", [False, True])
+@pytest.mark.parametrize("each", [100, 600, 3000])
+def test_the_split_is_foreseen_without_reading_the_images(each, cross_validates):
+    with open_dataset(pictures("ab", each, side=8)) as dataset:
+        expected, small = loading.expected_split(dataset, cross_validates), ImageFormat(1, 8)
+        loaded = loading.load_task(dataset, small, [], 0, print, cross_validates=cross_validates)
+    assert (len(loaded.train), len(loaded.held_out)) == expected
