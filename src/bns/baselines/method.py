@@ -105,7 +105,8 @@ class Method(Learner, nn.Module):
         **hooks: Callable[[int], None],
     ) -> None:
         """Trains on the task's training images; `hooks` are those of `training.fit`."""
-        train(module, *self.tensors(task, task.train), recipe or self.recipe(task), loss, **hooks)
+        pixels, targets = self.tensors(task, task.train)
+        train(module, pixels, targets, recipe or self.recipe(task), loss, **hooks)
 
 
 def train(

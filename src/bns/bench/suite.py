@@ -26,9 +26,12 @@ _FEMNIST = Experiment(
     effort=0.5,  # 21 epochs
     settings={"gem.batch": 128},
 )
-_MNIST = Experiment(stream="mnist-2", methods=_EVERY, seeds=3, effort=0.3)
-_WHOLE_GENERATOR = {"hnet.generator_span": 8, "hnet.beta": 0.01, "hnet.pace": 1.0}
-"""Its authors' 2,000 steps in spite of the few epochs, and what tuning chose at the usual span."""
+_CHIEF = ("hat", "bns", "bns-paper")
+"""These and `independent` have several seeds, where a stream is cheap."""
+_SIMILARITY = ("bns-paper-cosine", "bns-paper-none")
+# Both efforts give the paper's 10 epochs.
+_MNIST_5 = Experiment(stream="mnist-5", methods=_CHIEF, seeds=3, effort=0.95, tuning_epochs=3)
+_MNIST_2 = replace(_MNIST_5, stream="mnist-2", effort=1.5, tuning_epochs=2)
 _CIFAR = Experiment(
     stream="cifar100-50", methods=("bns", "hat", "bns-paper"), effort=0.27, always_flip=True
 )
@@ -47,8 +50,11 @@ _CTRLS = (
 """They are not the paper's and need data that cannot be downloaded, so they may be left out."""
 SUITE = (
     (("femnist",), _FEMNIST),
-    (("mnist",), replace(_MNIST, stream="mnist-5", settings=_WHOLE_GENERATOR)),
-    (("mnist",), _MNIST),
+    (("mnist",), _MNIST_5),
+    (("mnist",), replace(_MNIST_5, methods=(*_EVERY, *_SIMILARITY), seeds=1)),
+    (("mnist",), _MNIST_2),
+    # Tuning at the full length chooses this pace. The short one chooses a worse.
+    (("mnist",), replace(_MNIST_2, methods=_EVERY, seeds=1, settings={"sgd.pace": 0.03})),
     (
         ("cifar100-first20", "cifar100"),
         Experiment(

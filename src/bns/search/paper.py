@@ -108,6 +108,6 @@ class PaperReward(Reward):
 
 def _credits(outcome: Outcome) -> Floats:
     """One for each held-out image of every task. Their mean is the tasks' mean accuracy."""
-    tasks = [*outcome.retained, are_right(outcome.logits_NC, outcome.targets_N)]
-    shares_M = np.concatenate([np.divide(right, len(right)) for right in tasks])
+    tasks = [*map(np.array, outcome.retained), are_right(outcome.logits_NC, outcome.targets_N)]
+    shares_M = np.concatenate([right / len(right) for right in tasks])
     return shares_M * (len(shares_M) / len(tasks))
