@@ -254,6 +254,13 @@ def test_nearest_passes_over_a_later_task_whose_features_are_of_no_use(make, tas
     assert learner.source(tasks[1]) == 0
 
 
+def test_a_very_short_training_leaves_no_stale_statistics(make, tasks):
+    learner = make(Nearest, tasks[:2], epochs=1, batch=48)
+    stage, pixels = learner.network(1)[0], learner.tensors(tasks[1], tasks[1].train)[0]
+    means = stage[:3](pixels / 255).mean((0, 2, 3))
+    assert torch.allclose(stage[3].running_mean, means, atol=0.02)
+
+
 def test_joint_keeps_heads_apart_where_equal_names_differ_in_meaning(make, make_task):
     tasks = [make_task(1, "ab"), make_task(1, "ba", seed=1)]
     learner = make(Joint, tasks, length=2)

@@ -14,9 +14,10 @@ from bns.core.events import Listener
 from bns.data.files import existing
 
 _EVERY = (*baselines(grey=True), "bns", "bns-paper")
+_SIMILARITY = ("bns-paper-cosine", "bns-paper-none")
 _ABLATIONS = (
     *("bns-obvious", "bns-random", "bns-blind", "bns-no-heads", "bns-no-refresh"),
-    *("bns-paper-cosine", "bns-paper-none"),
+    *_SIMILARITY,
 )
 _MIXED = ("latest", "nearest", "joint", "hat", "mntdp", "bns", "bns-paper", *_ABLATIONS)
 _FEMNIST = Experiment(
@@ -28,7 +29,6 @@ _FEMNIST = Experiment(
 )
 _CHIEF = ("hat", "bns", "bns-paper")
 """These and `independent` have several seeds, where a stream is cheap."""
-_SIMILARITY = ("bns-paper-cosine", "bns-paper-none")
 # Both efforts give the paper's 10 epochs.
 _MNIST_5 = Experiment(stream="mnist-5", methods=_CHIEF, seeds=3, effort=0.95, tuning_epochs=3)
 _MNIST_2 = replace(_MNIST_5, stream="mnist-2", effort=1.5, tuning_epochs=2)

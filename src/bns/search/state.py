@@ -108,6 +108,10 @@ def _probe(trainer: Trainer, features_NF: torch.Tensor) -> float:
     return objective.level(_PROBE_LOGIT * answers_NC, targets_N)
 
 
+def has_same_classes(trainer: Trainer, source: Source) -> bool:
+    return Similarity(head=head_skill(trainer, source)).same_classes
+
+
 def head_skill(trainer: Trainer, source: Source) -> float:
     """Youden's J of the source's head, averaged over the images of classes that both tasks have.
 

@@ -112,12 +112,11 @@ def pose_in_paper_mode(
     learned = tuple(origin.held_out.accuracy for origin in old.values())
     full = replace(full, materials=materials, protects=True, old_tasks=routes)
 
-    def has_same_classes(task: Task) -> bool:
+    def is_alike(task: Task) -> bool:
         route = old[task.name].route
-        skill = state.head_skill(trainer, Source(task.name, route.layers, route.head))
-        return state.Similarity(head=skill).same_classes
+        return state.has_same_classes(trainer, Source(task.name, route.layers, route.head))
 
-    continues = all(repository.each([name], has_same_classes).get(name) for name in old)
+    continues = all(repository.each([name], is_alike).get(name) for name in old)
     space = paper.space(materials, {name: related[name] for name in sources})
     return Posed(
         replace(full, recipe=paper.recipe(full.recipe)),

@@ -18,7 +18,7 @@ from bns.results import Refreshed
 from bns.search.executor import Executor
 from bns.search.reward import Comparison, Result, Reward
 from bns.search.search import Search
-from bns.search.state import Similarity, head_skill, similarity
+from bns.search.state import has_same_classes, similarity
 from bns.search.trainer import Trainer
 from bns.search.trial import Outcome, TaskData, Trial
 from bns.store import Change, Snapshot
@@ -229,7 +229,7 @@ class Refresh:
         if not (search := self._search(name, source_name)):
             return None
         trainer, (source,) = search.executor.trainer, search.full.materials.sources
-        head = Similarity(head=head_skill(trainer, source)).same_classes
+        head = has_same_classes(trainer, source)
         plan = Plan.taking(source_name, [Action.SHARE] * len(source.layers), head=head)
         present_NC = self._prepared(name)[1]
         comparable_N = ~np.isnan(present_NC[:, 0]) & ~trainer.data.seen[source_name]
