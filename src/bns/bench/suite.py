@@ -20,15 +20,9 @@ _ABLATIONS = (
     *_SIMILARITY,
 )
 _MIXED = ("latest", "nearest", "joint", "hat", "mntdp", "bns", "bns-paper", *_ABLATIONS)
-_FEMNIST = Experiment(
-    stream="femnist",
-    methods=(*_EVERY, *_ABLATIONS),
-    seeds=5,
-    effort=0.5,  # 21 epochs
-    settings={"gem.batch": 128},
-)
 _CHIEF = ("hat", "bns", "bns-paper")
 """These and `independent` have several seeds, where a stream is cheap."""
+_FEMNIST = Experiment(stream="femnist", methods=_CHIEF, seeds=5, tuning_epochs=21)
 # Both efforts give the paper's 10 epochs.
 _MNIST_5 = Experiment(stream="mnist-5", methods=_CHIEF, seeds=3, effort=0.95, tuning_epochs=3)
 _MNIST_2 = replace(_MNIST_5, stream="mnist-2", effort=1.5, tuning_epochs=2)
@@ -50,6 +44,10 @@ _CTRLS = (
 """They are not the paper's and need data that cannot be downloaded, so they may be left out."""
 SUITE = (
     (("femnist",), _FEMNIST),
+    (
+        ("femnist",),
+        replace(_FEMNIST, methods=(*_EVERY, *_ABLATIONS), seeds=1, settings={"gem.batch": 128}),
+    ),
     (("mnist",), _MNIST_5),
     (("mnist",), replace(_MNIST_5, methods=(*_EVERY, *_SIMILARITY), seeds=1)),
     (("mnist",), _MNIST_2),
